@@ -1,0 +1,61 @@
+"""Explain Stable-Baselines3 agents. Names load on first use, so importing this costs nothing."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from sb3_xrl.callbacks import ComponentLogger, HighlightsCallback
+    from sb3_xrl.decomposition import RDDQN, DecomposedCritic, check_decomposition, decompose
+    from sb3_xrl.highlights import HighlightsRecorder, summarize
+    from sb3_xrl.marl import train_team
+    from sb3_xrl.report import plot, write_clips, write_report, write_video
+    from sb3_xrl.results import Clip, Contrast, Decomposition, Faithfulness, ShapleyValues, Summary, load
+    from sb3_xrl.rewards import RewardComponents
+    from sb3_xrl.shapley import ShapleyExplainer
+
+_NAMES_BY_MODULE = {
+    "callbacks": ("ComponentLogger", "HighlightsCallback"),
+    "decomposition": ("RDDQN", "DecomposedCritic", "check_decomposition", "decompose"),
+    "highlights": ("HighlightsRecorder", "summarize"),
+    "marl": ("train_team",),
+    "report": ("plot", "write_clips", "write_report", "write_video"),
+    "results": ("Clip", "Contrast", "Decomposition", "Faithfulness", "ShapleyValues", "Summary", "load"),
+    "rewards": ("RewardComponents",),
+    "shapley": ("ShapleyExplainer",),
+}
+
+__all__ = [
+    "RDDQN",
+    "Clip",
+    "ComponentLogger",
+    "Contrast",
+    "DecomposedCritic",
+    "Decomposition",
+    "Faithfulness",
+    "HighlightsCallback",
+    "HighlightsRecorder",
+    "RewardComponents",
+    "ShapleyExplainer",
+    "ShapleyValues",
+    "Summary",
+    "check_decomposition",
+    "decompose",
+    "load",
+    "plot",
+    "summarize",
+    "train_team",
+    "write_clips",
+    "write_report",
+    "write_video",
+]
+
+
+def __getattr__(name: str) -> Any:
+    for module, names in _NAMES_BY_MODULE.items():
+        if name in names:
+            return getattr(import_module(f"sb3_xrl.{module}"), name)
+    raise AttributeError(f"module 'sb3_xrl' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

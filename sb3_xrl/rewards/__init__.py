@@ -1,0 +1,6 @@
+"""Reward components: the contract, the wrapper, and presets for known environments."""
+
+from sb3_xrl.rewards.contract import COMPONENTS_KEY, Step
+from sb3_xrl.rewards.wrapper import RewardComponents
+
+__all__ = ["COMPONENTS_KEY", "RewardComponents", "Step"]

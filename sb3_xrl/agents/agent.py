@@ -1,0 +1,196 @@
+"""One view of any SB3 or sb3-contrib model."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Iterator
+from contextlib import contextmanager
+from types import SimpleNamespace
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch as th
+from gymnasium import spaces
+from stable_baselines3.common.base_class import BaseAlgorithm
+from stable_baselines3.common.preprocessing import get_action_dim
+from stable_baselines3.common.vec_env import VecNormalize
+
+from sb3_xrl.agents.sampling import choose, draw, masked_argmax
+
+Observations = np.ndarray | dict[str, np.ndarray]
+_KNOWN_PACKAGES = ("stable_baselines3.", "sb3_contrib.", "sb3_xrl.")
+
+
+class Decision(NamedTuple):
+    """What an agent does in a batch of states. Every array has the batch as its first axis.
+
+    :param actions: ready for the environment
+    :param state: a recurrent policy's memory after these observations, else None
+    :param q_values: (batch, actions), for an agent that acts on action values
+    :param probabilities: (batch, actions), for a policy over one discrete action
+    """
+
+    actions: np.ndarray
+    state: np.ndarray | None = None
+    q_values: np.ndarray | None = None
+    probabilities: np.ndarray | None = None
+
+
+@contextmanager
+def evaluating(policy: Any) -> Iterator[None]:
+    """Switch off gradients, dropout and batch statistics, and restore the policy's mode afterwards."""
+    was_training = policy.training
+    if was_training:
+        policy.set_training_mode(False)
+    try:
+        with th.no_grad():
+            yield
+    finally:
+        if was_training:
+            policy.set_training_mode(True)
+
+
+def reward_scale(normalizer: VecNormalize | None) -> float:
+    """What ``VecNormalize`` divides rewards by."""
+    if normalizer is None or not normalizer.norm_reward:
+        return 1.0
+    return float(np.sqrt(normalizer.ret_rms.var + normalizer.epsilon))
+
+
+class Agent:
+    """Batched actions and values of an SB3 model. It never changes the model or draws global random numbers.
+
+    Loops run faster inside ``with evaluating(agent.policy)``, which saves switching modes at each call.
+    """
+
+    def __init__(self, model: BaseAlgorithm) -> None:
+        if not isinstance(model, BaseAlgorithm):
+            raise TypeError(
+                f"Expected a Stable-Baselines3 model, such as PPO or DQN; got {type(model).__name__}."
+            )
+        self.model = model
+        self.policy: Any = model.policy
+        self.action_space = model.action_space
+        self.normalizer = model.get_vec_normalize_env()
+        self.noise_size = get_action_dim(self.action_space)
+        self.is_recurrent = hasattr(self.policy, "lstm_actor")
+        self.uses_masks = "action_masks" in inspect.signature(self.policy.predict).parameters
+        self.q_network = getattr(self.policy, "q_net", None) or getattr(self.policy, "quantile_net", None)
+        self._has_own_rule = not all(
+            method.__module__.startswith(_KNOWN_PACKAGES)
+            for method in (self.policy.predict, self.policy._predict)
+        )
+
+    def normalize(self, observations: Observations) -> Observations:
+        """Raw observations as the policy sees them under the model's ``VecNormalize``, which stays as it is."""
+        return observations if self.normalizer is None else self.normalizer.normalize_obs(observations)
+
+    def initial_state(self, batch_size: int) -> np.ndarray | None:
+        """The memory at the start of an episode: (batch, 4, layers, units), or None if the policy has none.
+
+        The second axis holds the actor's hidden and cell state, then the critic's.
+        """
+        if not self.is_recurrent:
+            return None
+        layers, _, units = self.policy.lstm_hidden_state_shape
+        return np.zeros((batch_size, 4, layers, units), dtype=np.float32)
+
+    def decide(
+        self,
+        observations: Observations,
+        *,
+        masks: np.ndarray | None = None,
+        state: np.ndarray | None = None,
+        noise: np.ndarray | None = None,
+    ) -> Decision:
+        """Act on a batch of observations.
+
+        :param observations: as the policy sees them (see :meth:`normalize`)
+        :param masks: (batch, actions); only actions marked true are taken, whatever the algorithm
+        :param state: the last decision's ``state``; None at the start of an episode
+        :param noise: (batch, ``noise_size``) numbers, uniform in [0, 1), to sample with as
+            ``predict(deterministic=False)`` would; None for the deterministic action
+        """
+        with evaluating(self.policy):
+            tensor = self.policy.obs_to_tensor(observations)[0]
+            decision = self._decide(tensor, masks, state, noise)
+        actions = decision.actions.reshape(-1, *self.action_space.shape)  # type: ignore[misc]
+        if self._has_own_rule:
+            actions = self._predict(observations, masks, noise)
+        elif isinstance(self.action_space, spaces.Box):
+            if self.policy.squash_output:
+                actions = self.policy.unscale_action(actions)
+            actions = np.clip(actions, self.action_space.low, self.action_space.high)
+        return Decision(actions, *decision[1:])
+
+    def state_values(self, observations: Observations, state: np.ndarray | None) -> np.ndarray:
+        """An actor-critic's value of each observation, given the memory from before it."""
+        with evaluating(self.policy):
+            tensor = self.policy.obs_to_tensor(observations)[0]
+            values = (
+                self._recur(tensor, state)[0] if self.is_recurrent else self.policy.predict_values(tensor)
+            )
+        return values.cpu().numpy()[:, 0]
+
+    def critic_values(self, observations: Observations, scaled_actions: np.ndarray) -> np.ndarray:
+        """SAC's, TD3's or TQC's mean critic value, (batch, actions), of actions scaled to [-1, 1]."""
+        with evaluating(self.policy):
+            tensor = self.policy.obs_to_tensor(observations)[0]
+            actions = th.as_tensor(scaled_actions, dtype=th.float32, device=self.policy.device)
+            critic = self.policy.critic
+            features = critic.extract_features(tensor, critic.features_extractor)
+            # The extractor may be a CNN: run it once for all the actions.
+            pairs = th.cat(
+                [features.repeat_interleave(len(actions), dim=0), actions.repeat(len(features), 1)], dim=1
+            )
+            values = th.cat([network(pairs) for network in critic.q_networks], dim=1).mean(dim=1)
+        return values.view(len(features), -1).cpu().numpy()
+
+    def _decide(
+        self, tensor: Any, masks: np.ndarray | None, state: np.ndarray | None, noise: np.ndarray | None
+    ) -> Decision:
+        policy = self.policy
+        if self.q_network is not None:
+            values = self.q_network(tensor)
+            q_values = (values.mean(dim=1) if values.ndim == 3 else values).cpu().numpy()
+            if noise is None:
+                return Decision(masked_argmax(q_values, masks), q_values=q_values)
+            probabilities = self._epsilon_greedy(q_values, masks)
+            return Decision(choose(probabilities, noise[:, 0]), None, q_values, probabilities)
+        if self.is_recurrent:
+            state = self._recur(tensor, state)[1]
+            distribution = policy.action_dist
+        elif hasattr(policy, "get_distribution"):
+            distribution = policy.get_distribution(tensor)
+        elif noise is not None and hasattr(getattr(policy, "actor", None), "get_action_dist_params"):
+            mean, log_std, extras = policy.actor.get_action_dist_params(tensor)
+            distribution = policy.actor.action_dist.proba_distribution(mean, log_std, **extras)
+        else:
+            return Decision(policy._predict(tensor, deterministic=True).cpu().numpy())
+        actions, probabilities = draw(distribution, masks, noise)
+        return Decision(actions, state, probabilities=probabilities)
+
+    def _epsilon_greedy(self, q_values: np.ndarray, masks: np.ndarray | None) -> np.ndarray:
+        epsilon = getattr(self.model, "exploration_rate", 0.0)
+        allowed = np.ones(q_values.shape) if masks is None else np.asarray(masks, dtype=float)
+        probabilities = epsilon * allowed / np.maximum(allowed.sum(axis=1, keepdims=True), 1)
+        probabilities[np.arange(len(q_values)), masked_argmax(q_values, masks)] += 1 - epsilon
+        return probabilities
+
+    def _recur(self, tensor: Any, state: np.ndarray | None) -> tuple[th.Tensor, np.ndarray]:
+        size = len(next(iter(tensor.values())) if isinstance(tensor, dict) else tensor)
+        memory = th.as_tensor(self.initial_state(size) if state is None else state, device=self.policy.device)
+        parts = memory.permute(1, 2, 0, 3).contiguous().unbind()
+        starts = th.zeros(size, device=self.policy.device)
+        _, values, _, new = self.policy(tensor, SimpleNamespace(pi=parts[:2], vf=parts[2:]), starts, True)
+        return values, th.stack([*new.pi, *new.vf]).permute(2, 0, 1, 3).cpu().numpy()
+
+    def _predict(self, observations: Observations, masks: np.ndarray | None, noise: np.ndarray | None) -> Any:
+        if noise is not None or self.is_recurrent:
+            raise ValueError(
+                f"{type(self.policy).__name__} overrides how actions are chosen, so sb3_xrl can follow it "
+                "only with deterministic=True, and only if it is not recurrent."
+            )
+        with evaluating(self.policy):
+            extras = {"action_masks": masks} if self.uses_masks else {}
+            return self.policy.predict(observations, deterministic=True, **extras)[0]

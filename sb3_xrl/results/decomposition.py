@@ -1,0 +1,180 @@
+"""Action values by reward component, and contrasts between two actions."""
+
+from __future__ import annotations
+
+import dataclasses
+import operator
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from sb3_xrl.results.base import Result, freeze_array, freeze_names
+
+# Values come from float32 networks: a smaller relative difference is rounding.
+_TIE = 1e-6
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Decomposition(Result):
+    """The discounted return that each action is expected to bring from each reward component.
+
+    :param q_values: shape (actions, components), or (batch, actions, components), in the environment's units
+    :param components: the components' names
+    :param action_names: the actions' names
+    :param action: the index of the action that the agent takes; an array for a batch
+    :param available: which actions were open to the agent, if that is known
+    """
+
+    q_values: np.ndarray
+    components: tuple[str, ...]
+    action_names: tuple[str, ...]
+    action: Any
+    available: np.ndarray | None = None
+
+    def __post_init__(self) -> None:
+        freeze_names(self, "components")
+        freeze_names(self, "action_names")
+        batch = np.shape(self.action)
+        freeze_array(self, "q_values", (*batch, len(self.action_names), len(self.components)))
+        if batch:
+            freeze_array(self, "action", batch[:1], np.int64)
+            lowest, highest = self.action.min(initial=0), self.action.max(initial=0)
+        else:
+            lowest = highest = int(self.action)
+            object.__setattr__(self, "action", lowest)
+        if lowest < 0 or highest >= len(self.action_names):
+            raise ValueError(f"action must index the {len(self.action_names)} actions; got {self.action}.")
+        if self.available is not None:
+            freeze_array(self, "available", self.q_values.shape[:-1], bool)
+
+    @property
+    def is_batch(self) -> bool:
+        """Whether this describes several states."""
+        return self.q_values.ndim == 3
+
+    @property
+    def totals(self) -> np.ndarray:
+        """Each action's value: the sum over the components."""
+        return self.q_values.sum(axis=-1)
+
+    def __getitem__(self, index: int | slice) -> Decomposition:
+        """One state of a batch, or a slice of it."""
+        if not self.is_batch:
+            raise TypeError("This decomposition describes one state; only a batch can be indexed.")
+        available = None if self.available is None else self.available[index]
+        return dataclasses.replace(
+            self, q_values=self.q_values[index], action=self.action[index], available=available
+        )
+
+    def why_not(self, action: int | str) -> Contrast:
+        """Contrast the agent's action with another one.
+
+        :param action: the other action's index or name
+        """
+        if self.is_batch:
+            raise ValueError("why_not() explains one state. Pick one from the batch: why[0].why_not(...).")
+        other = self._index_of(action)
+        pair = self.q_values[[self.action, other]].astype(float)
+        if not np.isfinite(pair).all():
+            raise ValueError(
+                "These action values are not finite: the model diverged or the observation is NaN."
+            )
+        return Contrast(
+            action=self.action_names[self.action],
+            other=self.action_names[other],
+            difference=dict(zip(self.components, (pair[0] - pair[1]).tolist(), strict=True)),
+            tie_tolerance=_TIE * float(np.abs(pair).max()),
+            other_available=self.available is None or bool(self.available[other]),
+            settings=self.settings,
+            versions=self.versions,
+        )
+
+    def _index_of(self, action: int | str) -> int:
+        if isinstance(action, str):
+            if action in self.action_names:
+                return self.action_names.index(action)
+        elif 0 <= operator.index(action) < len(self.action_names):
+            return operator.index(action)
+        raise ValueError(f"There is no action {action!r}. Give an index or one of {self.action_names}.")
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Contrast(Result):
+    """Why the agent took one action and not another (Juozapaitis et al., 2019). ``str()`` says it in words.
+
+    :param action: the name of the agent's action
+    :param other: the name of the action it is compared with
+    :param difference: for each component, the value of ``action`` minus that of ``other``
+    :param tie_tolerance: an advantage no larger than this is a tie
+    :param other_available: whether the agent could have taken ``other``
+    """
+
+    action: str
+    other: str
+    difference: Mapping[str, float]
+    tie_tolerance: float = 0.0
+    other_available: bool = True
+
+    @property
+    def advantage(self) -> float:
+        """How much more ``action`` is worth than ``other``; 0 for a tie."""
+        total = sum(self.difference.values())
+        return total if abs(total) > self.tie_tolerance else 0.0
+
+    @property
+    def msx_plus(self) -> tuple[str, ...]:
+        """The fewest gains that outweigh all the losses; empty unless ``action`` is worth more."""
+        return _fewest_exceeding(self._gains, sum(self._losses.values())) if self.advantage > 0 else ()
+
+    @property
+    def msx_minus(self) -> tuple[str, ...]:
+        """The fewest losses that make all of ``msx_plus`` necessary.
+
+        Where ``other`` is worth more: the fewest losses that outweigh all the gains.
+        """
+        if self.advantage == 0:
+            return ()
+        outweighed = self.msx_plus[:-1] if self.advantage > 0 else self._gains
+        return _fewest_exceeding(self._losses, sum(self.difference[name] for name in outweighed))
+
+    @property
+    def _gains(self) -> dict[str, float]:
+        return {name: value for name, value in self.difference.items() if value > 0}
+
+    @property
+    def _losses(self) -> dict[str, float]:
+        return {name: -value for name, value in self.difference.items() if value < 0}
+
+    def __str__(self) -> str:
+        if self.action == self.other:
+            return f"{self.action} is the action that the agent takes."
+        if not self.other_available:
+            return f"The agent takes {self.action}; {self.other} is not available in this state."
+        if self.advantage == 0:
+            return f"The agent takes {self.action}, but {self.other} is worth the same."
+        if self.advantage < 0:
+            return (
+                f"The agent takes {self.action}, but {self.other} is worth {-self.advantage:.3g} more: "
+                f"{self.action} loses on {self._list(self.msx_minus)}."
+            )
+        reason = (
+            f"The agent prefers {self.action} to {self.other} because it gains on {self._list(self.msx_plus)}"
+        )
+        if not self._losses:
+            return f"{reason} and loses on nothing."
+        if len(self.msx_minus) == len(self._losses):
+            return f"{reason}, which outweighs its loss on {self._list(self.msx_minus)}."
+        return f"{reason}, which outweighs all its losses, chiefly on {self._list(self.msx_minus)}."
+
+    def _list(self, names: Sequence[str]) -> str:
+        *rest, last = (f"{name} ({self.difference[name]:+.3g})" for name in names)
+        return f"{', '.join(rest)} and {last}" if rest else last
+
+
+def _fewest_exceeding(amounts: Mapping[str, float], threshold: float) -> tuple[str, ...]:
+    """The largest amounts, down to the first at which their sum exceeds the threshold (or all of them)."""
+    names = sorted(amounts, key=lambda name: -amounts[name])
+    running = np.cumsum([amounts[name] for name in names])
+    return tuple(names[: np.searchsorted(running, threshold, side="right") + 1])

@@ -1,0 +1,116 @@
+"""The result file: an npz archive of plain arrays, with the structure around them as JSON."""
+
+from __future__ import annotations
+
+import dataclasses
+import json
+import os
+import uuid
+import zipfile
+import zlib
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+FORMAT = "sb3_xrl"
+FORMAT_VERSION = 1
+_METADATA = "metadata"
+_TYPES: dict[str, type] = {}
+
+
+class Storable:
+    """Base of the dataclasses that a result file may hold. Loading builds no other class."""
+
+    def __init_subclass__(cls) -> None:
+        _TYPES.setdefault(cls.__name__, cls)
+
+
+@contextmanager
+def atomic_path(path: str | os.PathLike[str]) -> Iterator[Path]:
+    """Yield a scratch path that replaces ``path`` only if the block succeeds."""
+    path = Path(path)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    scratch = path.with_name(f".{uuid.uuid4().hex}{path.suffix}")
+    try:
+        yield scratch
+        scratch.replace(path)
+    finally:
+        scratch.unlink(missing_ok=True)
+
+
+def save(result: Storable, path: str | os.PathLike[str]) -> Path:
+    """Write a result to exactly ``path``, whole or not at all."""
+    arrays: dict[str, np.ndarray] = {}
+    document = {"format": FORMAT, "version": FORMAT_VERSION, "result": _encode(result, arrays)}
+    arrays[_METADATA] = np.frombuffer(json.dumps(document).encode(), dtype=np.uint8)
+    # np.savez_compressed has no level, and its default takes three times as long on video frames.
+    with (
+        atomic_path(path) as scratch,
+        zipfile.ZipFile(scratch, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive,
+    ):
+        for name, array in arrays.items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                np.lib.format.write_array(member, array, allow_pickle=False)
+    return Path(path)
+
+
+def load(path: str | os.PathLike[str]) -> Any:
+    """Read a result written by its ``save`` method. No pickle is ever read."""
+    with open(path, "rb") as file:
+        try:
+            archive = np.lib.npyio.NpzFile(file, allow_pickle=False)
+            document = json.loads(archive[_METADATA].tobytes())
+            if document["format"] != FORMAT:
+                raise ValueError(f"its format is {document['format']!r}")
+            if document["version"] <= FORMAT_VERSION:
+                return _decode(document["result"], archive)
+        except (zipfile.BadZipFile, zlib.error, EOFError, KeyError, TypeError, ValueError) as error:
+            raise ValueError(
+                f"{path} is damaged or is not an sb3_xrl result file ({error}). "
+                "load() reads what a result's .save() wrote; a model is read by its class, as in RDDQN.load()."
+            ) from error
+    raise ValueError(
+        f"{path} has format version {document['version']}, and this sb3_xrl reads versions up to "
+        f"{FORMAT_VERSION}. Upgrade sb3_xrl."
+    )
+
+
+def _encode(value: Any, arrays: dict[str, np.ndarray]) -> Any:
+    if isinstance(value, np.generic):
+        value = value.item()
+    if value is None or isinstance(value, bool | int | float | str):
+        return value
+    if isinstance(value, np.ndarray):
+        name = f"array_{len(arrays)}"
+        arrays[name] = value
+        return {"array": name}
+    if isinstance(value, list):
+        return [_encode(item, arrays) for item in value]
+    if isinstance(value, tuple):
+        return {"tuple": _encode(list(value), arrays)}
+    if isinstance(value, Mapping):
+        return {"items": [_encode(list(item), arrays) for item in value.items()]}
+    if isinstance(value, Storable) and dataclasses.is_dataclass(value):
+        fields = {
+            f.name: _encode(getattr(value, f.name), arrays) for f in dataclasses.fields(value) if f.init
+        }
+        return {"type": type(value).__name__, "fields": fields}
+    raise TypeError(f"A result file cannot hold {value!r}: use numbers, text, arrays, tuples and dicts.")
+
+
+def _decode(node: Any, arrays: Mapping[str, np.ndarray]) -> Any:
+    match node:
+        case list():
+            return [_decode(item, arrays) for item in node]
+        case {"array": name}:
+            return arrays[name]
+        case {"tuple": items}:
+            return tuple(_decode(items, arrays))
+        case {"items": items}:
+            return dict(_decode(items, arrays))
+        case {"type": name, "fields": dict(fields)}:
+            return _TYPES[name](**{key: _decode(value, arrays) for key, value in fields.items()})
+    return node

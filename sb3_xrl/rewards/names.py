@@ -1,0 +1,82 @@
+"""The names that an environment, plain or vectorised, gives to its components and actions."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from enum import EnumMeta
+from typing import Any
+
+import gymnasium as gym
+
+from sb3_xrl.rewards.contract import NAMES_ATTRIBUTE
+
+
+def checked_names(names: Iterable[str], what: str) -> tuple[str, ...]:
+    """The names as a tuple, if they are distinct strings."""
+    checked = () if isinstance(names, str) else tuple(names)
+    if not checked or not all(isinstance(n, str) for n in checked) or len(set(checked)) < len(checked):
+        raise ValueError(f"{what} must be one or more distinct strings; got {names!r}.")
+    return checked
+
+
+def component_names(env: Any) -> tuple[str, ...]:
+    """The names of the environment's reward components; an error that shows the wrapper if it has none."""
+    names = _attribute(env, NAMES_ATTRIBUTE)
+    if names is None:
+        raise ValueError(
+            "This environment reports no reward components. Wrap it:\n"
+            "    env = RewardComponents(env)  # highway-env and MO-Gymnasium\n"
+            '    env = RewardComponents(env, {"fuel": "key_in_info", "goal": lambda step: ...})  # any other\n'
+            "or, with several environments, make_vec_env(..., wrapper_class=RewardComponents)."
+        )
+    return checked_names(names, NAMES_ATTRIBUTE)
+
+
+def same_components(env: Any, expected: Sequence[str]) -> None:
+    """Raise unless the environment has the model's components, in any order."""
+    names = component_names(env)
+    if set(names) != set(expected):
+        raise ValueError(
+            f"The model's reward components are {tuple(expected)}, but the environment's are {names}. "
+            "Give the environment the same component names, or train a new model."
+        )
+
+
+def action_names(env: Any) -> tuple[str, ...] | None:
+    """The names of a discrete environment's actions, or None if it has none."""
+    if not isinstance(env.action_space, gym.spaces.Discrete):
+        return None
+    inner = getattr(env.unwrapped, "envs", [env])[0]
+    names = _names_in_layers(inner) if isinstance(inner, gym.Env) else _attribute(env, "action_names")
+    if names is None or len(set(names)) != env.action_space.n:
+        return None
+    return tuple(map(str, names))
+
+
+def numbered_actions(count: int) -> tuple[str, ...]:
+    """Names for actions that have none."""
+    return tuple(f"action {index}" for index in range(count))
+
+
+def _names_in_layers(env: gym.Env) -> Sequence[str] | None:
+    if getattr(env, "action_names", None) is not None:
+        return env.action_names  # type: ignore[attr-defined]
+    if isinstance(env, gym.ActionWrapper):
+        return None  # the names below it may belong to other indices
+    if isinstance(env, gym.Wrapper):
+        return _names_in_layers(env.env)
+    if hasattr(env, "get_action_meanings"):  # Atari
+        return env.get_action_meanings()
+    if isinstance(actions := getattr(env, "actions", None), EnumMeta):  # MiniGrid
+        return list(actions.__members__)
+    if isinstance(
+        actions := getattr(getattr(env, "action_type", None), "actions", None), dict
+    ):  # highway-env
+        return [actions[index] for index in sorted(actions)]
+    return None
+
+
+def _attribute(env: Any, name: str) -> Any:
+    if isinstance(env, gym.Env):
+        return env.get_wrapper_attr(name) if env.has_wrapper_attr(name) else None
+    return env.get_attr(name, [0])[0] if env.has_attr(name) else None

@@ -1,0 +1,147 @@
+"""The wrapper that gives any environment reward components."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+from sb3_xrl.rewards import names as env_names
+from sb3_xrl.rewards.contract import COMPONENTS_KEY, NAMES_ATTRIBUTE, Preset, Step, check_sum
+from sb3_xrl.rewards.highway import highway_preset
+from sb3_xrl.rewards.mapping import MappedComponents, Source
+from sb3_xrl.rewards.vector import WeightedObjectives
+
+
+class RewardComponents(gym.Wrapper, gym.utils.RecordConstructorArgs):
+    """Adds ``info["reward_components"]``, and checks at every step that they are finite and sum to the reward.
+
+    A scalar reward is left as it is. A vector reward becomes the sum of its weighted entries.
+
+    :param env: the environment, inside every wrapper that changes its reward
+    :param components: each component's name, mapped to a key of ``info`` (0 on steps without it) or to a
+        function of the :class:`Step`. Not needed for highway-env, MO-Gymnasium, or an environment that
+        fills ``info["reward_components"]`` itself
+    :param remainder: the name of one more component, which takes what is left of the reward
+    :param weights: for a vector reward, each objective's weight; 1 by default
+    :param names: for a vector reward, each objective's name
+    :param action_names: the actions' names, where the environment has none
+    """
+
+    def __init__(
+        self,
+        env: gym.Env,
+        components: Mapping[str, Source] | None = None,
+        *,
+        remainder: str | None = None,
+        weights: Sequence[float] | None = None,
+        names: Sequence[str] | None = None,
+        action_names: Sequence[str] | None = None,
+    ) -> None:
+        if not isinstance(env, gym.Env):
+            raise TypeError(
+                f"RewardComponents wraps one Gymnasium environment, not a {type(env).__name__}. "
+                "For several, use make_vec_env(..., wrapper_class=RewardComponents)."
+            )
+        gym.utils.RecordConstructorArgs.__init__(
+            self,
+            components=components,
+            remainder=remainder,
+            weights=weights,
+            names=names,
+            action_names=action_names,
+            _disable_deepcopy=True,
+        )
+        gym.Wrapper.__init__(self, env)
+        self._names, self._split = _choose_split(env, components, weights, names)
+        self._remainder = remainder
+        self.reward_component_names = env_names.checked_names(
+            self._names if remainder is None else (*self._names, remainder),
+            "The components and the remainder",
+        )
+        self.action_names = env_names.action_names(env)
+        if action_names is not None:
+            self.action_names = env_names.checked_names(action_names, "action_names")
+            if len(self.action_names) != getattr(env.action_space, "n", None):
+                raise ValueError(
+                    f"action_names must name each action of {env.action_space}; got {action_names}."
+                )
+        self._keeps_observations = components is not None and any(map(callable, components.values()))
+        self._observation: Any = None
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict]:
+        observation, info = self.env.reset(seed=seed, options=options)
+        self._keep(observation)
+        return observation, info
+
+    def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
+        observation, reward, terminated, truncated, info = self.env.step(action)
+        step = Step(self._observation, action, observation, reward, terminated, truncated, info, self.env)
+        components = dict.fromkeys(self._names, 0.0)
+        components.update(self._split(step))
+        if len(components) > len(self._names):
+            raise ValueError(
+                f"The environment reports the components {tuple(components)}, but its {NAMES_ATTRIBUTE} are "
+                f"{self._names}. Fix the spelling, or list them all."
+            )
+        if isinstance(reward, np.ndarray) and reward.ndim:
+            reward = self._scalarize(reward, components)
+        if self._remainder is not None:
+            components[self._remainder] = float(reward) - sum(components.values())
+        check_sum(components, float(reward), self._remedy)
+        self._keep(observation)
+        return observation, reward, terminated, truncated, {**info, COMPONENTS_KEY: components}
+
+    def _keep(self, observation: Any) -> None:
+        # Some environments overwrite one observation array in place.
+        self._observation = copy.deepcopy(observation) if self._keeps_observations else observation
+
+    def _scalarize(self, reward: np.ndarray, components: Mapping[str, float]) -> float:
+        if isinstance(self._split, WeightedObjectives):
+            return sum(components.values())
+        if reward.size == 1:
+            return reward.item()
+        raise ValueError(
+            f"The reward is the vector {reward}. Leave out the mapping and pass weights= and names=; "
+            "the environment needs a reward_space."
+        )
+
+    def _remedy(self) -> str:
+        if isinstance(self._split, MappedComponents):
+            cause = f"{self._split.describe_unseen()}Correct the mapping"
+        else:
+            cause = "If a wrapper inside RewardComponents changes the reward, pass a mapping that includes it"
+        return f'{cause}, or pass remainder="other" to give the difference a component of its own.'
+
+
+def _choose_split(
+    env: gym.Env,
+    components: Mapping[str, Source] | None,
+    weights: Sequence[float] | None,
+    names: Sequence[str] | None,
+) -> Preset:
+    vector_arguments = weights is not None or names is not None
+    if components is not None:
+        if vector_arguments:
+            raise ValueError("Pass either a mapping of components, or weights= and names=, not both.")
+        mapped = MappedComponents(components)
+        return Preset(mapped.names, mapped)
+    if not vector_arguments and env.has_wrapper_attr(NAMES_ATTRIBUTE):
+        return Preset(env_names.component_names(env), _reported_components)
+    if vector_arguments or env.has_wrapper_attr("reward_space"):
+        objectives = WeightedObjectives(env, weights, names)
+        return Preset(objectives.names, objectives)
+    if (preset := highway_preset(env)) is not None:
+        return preset
+    raise ValueError(
+        f"RewardComponents does not know how {env.unwrapped} makes up its reward. Map each component's name "
+        "to a key of info or to a function of the step:\n"
+        '    RewardComponents(env, {"fuel": "fuel_cost", "goal": lambda step: 10.0 * step.terminated})'
+    )
+
+
+def _reported_components(step: Step) -> dict[str, float]:
+    return {name: float(value) for name, value in step.info.get(COMPONENTS_KEY, {}).items()}
