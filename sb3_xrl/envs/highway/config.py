@@ -62,7 +62,7 @@ def default_config() -> dict[str, Any]:
         "screen_height": 150,
         "centering_position": [0.3, 0.5],
         "scaling": 5.5,
-        "render_agent": True,
+        "render_agent": True,  # there is no agent panel, so either value is the same
         "offscreen_rendering": None,
         "real_time_rendering": False,
         "show_trajectories": False,

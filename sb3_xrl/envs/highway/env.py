@@ -109,7 +109,7 @@ class FastHighwayEnv(gym.Env[np.ndarray, int]):
         reward = sum(highway_components(info["rewards"], roads.config).values())
         return roads.observations[0].copy(), reward, terminated, truncated, info
 
-    def render(self) -> np.ndarray | None:  # type: ignore[override]
+    def render(self) -> np.ndarray | None:
         """Draw the state in which the next decision is taken."""
         if self.render_mode is None:
             gym.logger.warn('render() draws nothing unless the road is made with render_mode="rgb_array".')

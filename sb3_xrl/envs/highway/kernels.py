@@ -15,7 +15,8 @@ from typing import Any
 import numpy as np
 from numba import njit
 
-kernel = njit(cache=True, nogil=True, error_model="numpy")
+# Kernels allocate nothing, so they go without numba's reference counting, which would double their time.
+kernel = njit(cache=True, nogil=True, error_model="numpy", forceinline=True, _nrt=False)  # type: ignore[call-overload]
 Record = Any  # one element of a record array
 
 LANE_WIDTH, ROAD_LENGTH, SPEED_LIMIT = 4.0, 10_000.0, 30.0
@@ -403,7 +404,7 @@ def judge(ego: Record, lanes: int, rules: Record, outcome: Record) -> None:
 # Entry points. Their arrays have a leading axis of roads; `layout` and `rules` hold one record each.
 
 
-@kernel
+@njit(cache=True)
 def populate(
     rng: np.random.Generator,
     all_cars: np.ndarray,

@@ -65,7 +65,7 @@ class Roads:
         )
         shape = (observation["vehicles_count"], len(self.columns))
         self.observation_space = spaces.Box(-np.inf, np.inf, shape, np.float32)
-        self.action_space: spaces.Discrete = spaces.Discrete(len(self.action_names))
+        self.action_space: spaces.Space = spaces.Discrete(len(self.action_names))
 
         self.cars = np.zeros((count, 1 + config["vehicles_count"]), kernels.CAR)
         self.orders = np.zeros(self.cars.shape, np.int64)

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
-from functools import cache
+from functools import cache, partial
 from numbers import Integral
 from typing import TYPE_CHECKING, Any
 
@@ -24,7 +24,11 @@ if TYPE_CHECKING:
     from sb3_xrl.envs.highway.drawing import Painter
 
 # Vehicles times frames in one thread's task. Less work than this is done before another thread has woken.
-MIN_TASK_SIZE = 8_000
+MIN_TASK_SIZE = 4_000
+_SHARED_ATTRIBUTES = (
+    *("reward_component_names", "action_names", "config", "metadata", "render_mode", "spec"),
+    *("observation_space", "action_space"),
+)
 
 
 @cache
@@ -142,26 +146,28 @@ class HighwayVecEnv(VecEnv):
         self._painter = None
 
     def get_attr(self, attr_name: str, indices: VecEnvIndices = None) -> list[Any]:
-        """An attribute that the roads share, such as ``action_names``, once for each road."""
+        """For each road: its ``get_available_actions`` or ``render`` method, or a shared attribute."""
+        methods = {"get_available_actions": self._available_actions, "render": self._draw}
+        if attr_name in methods:
+            return [partial(methods[attr_name], road) for road in self._get_indices(indices)]
+        if attr_name not in _SHARED_ATTRIBUTES:
+            raise AttributeError(
+                f"These roads have no {attr_name!r}, only {[*_SHARED_ATTRIBUTES, *methods]}."
+            )
         return [getattr(self, attr_name) for _ in self._get_indices(indices)]
 
     def set_attr(self, attr_name: str, value: Any, indices: VecEnvIndices = None) -> None:
         """Refused, as no separate environment exists that the value could change."""
         raise AttributeError(
-            f"Cannot set {attr_name!r} on these roads. Change settings with set_options({{'config': ...}}) and "
-            "reset(), or use make_vec_env('sb3_xrl/Highway-v0') for separate environments."
+            f"Cannot set {attr_name!r} on these roads. Change settings with set_options({{'config': ...}}) "
+            "and reset(), or use make_vec_env('sb3_xrl/Highway-v0') for separate environments."
         )
 
     def env_method(
         self, method_name: str, *method_args: Any, indices: VecEnvIndices = None, **method_kwargs: Any
     ) -> list[Any]:
         """Call ``get_available_actions`` or ``render`` for each road."""
-        methods = {"get_available_actions": self._roads.available_actions, "render": self._draw}
-        if method_name not in methods:
-            raise AttributeError(f"These roads have the methods {list(methods)}, and no {method_name!r}.")
-        self._require_reset()
-        method: Any = methods[method_name]
-        return [method(road, *method_args, **method_kwargs) for road in self._get_indices(indices)]
+        return [method(*method_args, **method_kwargs) for method in self.get_attr(method_name, indices)]
 
     def env_is_wrapped(self, wrapper_class: type[gym.Wrapper], indices: VecEnvIndices = None) -> list[bool]:
         return [False for _ in self._get_indices(indices)]
@@ -215,7 +221,12 @@ class HighwayVecEnv(VecEnv):
             else:
                 future.result()
 
+    def _available_actions(self, road: int) -> list[int]:
+        self._require_reset()
+        return self._roads.available_actions(road)
+
     def _draw(self, road: int) -> np.ndarray:
+        self._require_reset()
         if self._painter is None:
             from sb3_xrl.envs.highway.drawing import Painter
 
