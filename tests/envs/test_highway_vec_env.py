@@ -7,10 +7,10 @@ import pickle
 import gymnasium as gym
 import numpy as np
 import pytest
-from stable_baselines3 import DQN
 from stable_baselines3.common.evaluation import evaluate_policy
 from stable_baselines3.common.vec_env import DummyVecEnv, VecMonitor, VecNormalize
 
+from sb3_xrl import RDDQN
 from sb3_xrl.envs.highway import DriverReward, HighwayVecEnv, make_paper_vec_env
 from sb3_xrl.rewards import COMPONENTS_KEY, RewardComponents
 
@@ -80,12 +80,21 @@ def test_monitor_and_normalize_wrap_it():
     assert venv.get_attr("reward_component_names") == [("lane_change", "speed", "right_lane", "crash")] * 3
 
 
-def test_dqn_learns_to_keep_right():
+def test_rddqn_learns_to_keep_right():
     venv = VecMonitor(make_paper_vec_env("Basic", 16, steps=10, config={"vehicles_count": 0}))
-    model = DQN("MlpPolicy", venv, 5e-3, gamma=0.5, train_freq=1, target_update_interval=200, seed=0)
+    model = RDDQN("RDMlpPolicy", venv, 5e-3, gamma=0.5, train_freq=1, target_update_interval=200, seed=0)
     model.learn(8_000)
     # From the leftmost lane, the best return is 5 + 10 + 8 * 15; a random driver averages about 75.
     assert evaluate_policy(model, venv, 32)[0] >= 135
+
+
+def test_rddqn_learns_the_stock_rewards_components():
+    venv = HighwayVecEnv(16, {"vehicles_count": 0, "duration": 10})
+    model = RDDQN("RDMlpPolicy", venv, 2e-3, gamma=0.5, train_freq=1, target_update_interval=200, seed=0)
+    why = model.learn(8_000).explain(venv.reset()[0])
+    # Nothing can be hit, so survival pays 2/3 at every step, and time limits are bootstrapped through.
+    survival = why.q_values[why.action, why.components.index("survival")]
+    assert survival == pytest.approx((2 / 3) / (1 - 0.5), abs=0.1)
 
 
 @pytest.mark.parametrize("duplicate", [copy.deepcopy, lambda venv: pickle.loads(pickle.dumps(venv))])

@@ -4,7 +4,7 @@
 rearmost to the foremost, so that neighbours are found without a scan of the whole road. x runs along the
 road, y across it, and lane 0, the leftmost, is centred on y = 0. Units are metres, seconds and radians.
 
-Traffic follows IDM (Treiber, Hennecke and Helbing, 2000) and MOBIL (Kesting, Treiber and Helbing, 2007),
+Traffic follows the Intelligent Driver Model (IDM) for its speed and the MOBIL rule for its lane,
 with highway-env's constants. All kernels and their constants share this file because numba's cache does not
 notice edits in another. ``fastmath`` stays off: timers are compared with thresholds to the last bit.
 """
