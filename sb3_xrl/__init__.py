@@ -8,7 +8,7 @@ if TYPE_CHECKING:
     from sb3_xrl.decomposition import RDDQN, DecomposedCritic, check_decomposition, decompose
     from sb3_xrl.highlights import HighlightsRecorder, summarize
     from sb3_xrl.marl import train_team
-    from sb3_xrl.report import plot, write_clips, write_report, write_video
+    from sb3_xrl.report import plot, show, write_clips, write_report, write_video
     from sb3_xrl.results import Clip, Contrast, Decomposition, Faithfulness, ShapleyValues, Summary, load
     from sb3_xrl.rewards import RewardComponents
     from sb3_xrl.shapley import ShapleyExplainer
@@ -18,7 +18,7 @@ _NAMES_BY_MODULE = {
     "decomposition": ("RDDQN", "DecomposedCritic", "check_decomposition", "decompose"),
     "highlights": ("HighlightsRecorder", "summarize"),
     "marl": ("train_team",),
-    "report": ("plot", "write_clips", "write_report", "write_video"),
+    "report": ("plot", "show", "write_clips", "write_report", "write_video"),
     "results": ("Clip", "Contrast", "Decomposition", "Faithfulness", "ShapleyValues", "Summary", "load"),
     "rewards": ("RewardComponents",),
     "shapley": ("ShapleyExplainer",),
@@ -42,6 +42,7 @@ __all__ = [
     "decompose",
     "load",
     "plot",
+    "show",
     "summarize",
     "train_team",
     "write_clips",

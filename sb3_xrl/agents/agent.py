@@ -15,6 +15,7 @@ from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.preprocessing import get_action_dim
 from stable_baselines3.common.vec_env import VecNormalize
 
+from sb3_xrl.agents.perception import normalizer_of, pipeline_of_model
 from sb3_xrl.agents.sampling import choose, draw, masked_argmax
 
 Observations = np.ndarray | dict[str, np.ndarray]
@@ -68,10 +69,11 @@ class Agent:
             raise TypeError(
                 f"Expected a Stable-Baselines3 model, such as PPO or DQN; got {type(model).__name__}."
             )
-        self.model = model
+        self.pipeline = pipeline_of_model(model)
+        # A critic made by decompose() stands for the model that it explains.
+        self.model = model = getattr(model, "explained_model", model)
         self.policy: Any = model.policy
         self.action_space = model.action_space
-        self.normalizer = model.get_vec_normalize_env()
         self.noise_size = get_action_dim(self.action_space)
         self.is_recurrent = hasattr(self.policy, "lstm_actor")
         self.uses_masks = "action_masks" in inspect.signature(self.policy.predict).parameters
@@ -81,9 +83,15 @@ class Agent:
             for method in (self.policy.predict, self.policy._predict)
         )
 
+    @property
+    def normalizer(self) -> VecNormalize | None:
+        """The ``VecNormalize`` that the model was trained under, if it is known."""
+        return normalizer_of(self.pipeline)
+
     def normalize(self, observations: Observations) -> Observations:
         """Raw observations as the policy sees them under the model's ``VecNormalize``, which stays as it is."""
-        return observations if self.normalizer is None else self.normalizer.normalize_obs(observations)
+        normalizer = self.normalizer
+        return observations if normalizer is None else normalizer.normalize_obs(observations)
 
     def initial_state(self, batch_size: int) -> np.ndarray | None:
         """The memory at the start of an episode: (batch, 4, layers, units), or None if the policy has none.

@@ -2,7 +2,9 @@
 
 from sb3_xrl.results.base import Result
 from sb3_xrl.results.decomposition import Contrast, Decomposition
+from sb3_xrl.results.faithfulness import Faithfulness
 from sb3_xrl.results.files import load
 from sb3_xrl.results.shapley import ShapleyValues
+from sb3_xrl.results.summary import Clip, Summary
 
-__all__ = ["Contrast", "Decomposition", "Result", "ShapleyValues", "load"]
+__all__ = ["Clip", "Contrast", "Decomposition", "Faithfulness", "Result", "ShapleyValues", "Summary", "load"]

@@ -8,12 +8,15 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from importlib import metadata
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from sb3_xrl.results import files
+
+if TYPE_CHECKING:
+    import pandas
 
 _LIBRARIES = ("sb3_xrl", "stable_baselines3", "gymnasium", "pettingzoo", "torch", "numpy")
 
@@ -37,6 +40,15 @@ class Result(files.Storable):
     def save(self, path: str | os.PathLike[str]) -> Path:
         """Write the result as an npz file without pickles; ``sb3_xrl.load`` reads it back."""
         return files.save(self, path)
+
+    def to_pandas(self) -> pandas.DataFrame:
+        """The result as a table in long form: one row per value."""
+        import pandas
+
+        return pandas.DataFrame(self._columns())
+
+    def _columns(self) -> dict[str, Any]:
+        raise NotImplementedError
 
 
 def freeze_array(owner: object, name: str, shape: tuple[int | None, ...], dtype: DTypeLike = None) -> None:

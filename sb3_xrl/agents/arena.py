@@ -1,0 +1,205 @@
+"""Seeded episodes of a model in a borrowed environment."""
+
+from __future__ import annotations
+
+import itertools
+import numbers
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+import gymnasium as gym
+import numpy as np
+from stable_baselines3.common.base_class import BaseAlgorithm
+from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, unwrap_vec_normalize
+
+from sb3_xrl.agents import batches
+from sb3_xrl.agents.agent import Agent, evaluating, reward_scale
+from sb3_xrl.agents.availability import availability_reader
+from sb3_xrl.agents.borrowing import borrowed
+from sb3_xrl.agents.perception import Pipeline, as_seen_by, pipeline_of_env, pipeline_of_model
+from sb3_xrl.agents.randomness import kept_global_random_state, seed_global_generators
+
+STEP_LIMIT = 30_000
+_BATCH_ROWS = 256
+
+
+class Steps(NamedTuple):
+    """Transitions, one to a row. Observations are as the policy sees them, rewards as the environment pays."""
+
+    episode: np.ndarray
+    step: np.ndarray
+    observation: Any
+    available: np.ndarray | None
+    action: np.ndarray
+    q_values: np.ndarray | None
+    probabilities: np.ndarray | None
+    memory_before: np.ndarray | None
+    memory: np.ndarray | None
+    reward: np.ndarray
+    next_observation: Any
+    terminated: np.ndarray
+    done: np.ndarray
+
+    def take(self, rows: Any) -> Steps:
+        """Some of the rows."""
+        return Steps(*(batches.take(column, rows) for column in self))
+
+    @staticmethod
+    def join(parts: Iterable[Steps]) -> Steps:
+        """The parts' rows, one after the other."""
+        return Steps(*(batches.concatenate(column) for column in zip(*parts, strict=True)))
+
+
+def in_batches(stream: Iterable[Steps]) -> Iterator[Steps]:
+    """Join a stream of few rows at a time into batches large enough to be worth a network's call."""
+    waiting, rows = [], 0
+    for steps in stream:
+        waiting.append(steps)
+        rows += len(steps.episode)
+        if rows >= _BATCH_ROWS:
+            yield Steps.join(waiting)
+            waiting, rows = [], 0
+    if waiting:
+        yield Steps.join(waiting)
+
+
+def require_count(least: int, **values: Any) -> None:
+    """Raise unless each named argument is a whole number of at least ``least``."""
+    for name, value in values.items():
+        if not isinstance(value, numbers.Integral) or value < least:
+            raise ValueError(f"{name} must be a whole number of at least {least}; got {value!r}.")
+
+
+class OneEnv(DummyVecEnv):
+    """One environment as a VecEnv, without the deep copies that cost more than a cheap step."""
+
+    def __init__(self, env: gym.Env) -> None:
+        super().__init__([lambda: env])
+
+    def step_wait(self) -> Any:
+        observation, reward, terminated, truncated, info = self.envs[0].step(self.actions[0])
+        if np.size(reward) != 1:
+            raise ValueError(f"The reward is the vector {reward}. Wrap the environment in RewardComponents.")
+        info = {**info, "TimeLimit.truncated": truncated and not terminated}
+        if terminated or truncated:
+            info["terminal_observation"] = batches.each(np.array, observation)
+            observation, self.reset_infos[0] = self.envs[0].reset()
+        self._save_obs(0, observation)
+        observations = self.buf_obs.get(None, self.buf_obs)
+        rewards = np.array(reward, dtype=float).reshape(1)
+        return batches.each(np.copy, observations), rewards, np.array([bool(terminated or truncated)]), [info]
+
+
+class Arena:
+    """A model and an environment, fitted to each other. Get one from :func:`open_arena`."""
+
+    def __init__(
+        self, agent: Agent, pipeline: Pipeline, env: gym.Env | VecEnv, undo: Callable[[], None]
+    ) -> None:
+        self.agent, self._pipeline, self._env, self._undo = agent, pipeline, env, undo
+        own = unwrap_vec_normalize(env) if isinstance(env, VecEnv) else None
+        self.reward_scale = reward_scale(self.agent.normalizer or own)
+        self.rewind()
+
+    def rewind(self, wrap: Callable[[gym.Env], gym.Env] | None = None) -> None:
+        """Put the environment back as it was lent.
+
+        :param wrap: applied to each environment that lives in this process, below the auto-reset
+        """
+        self._undo()
+        venv = self._env if isinstance(self._env, VecEnv) else OneEnv(self._env)
+        if wrap is not None and isinstance(venv.unwrapped, DummyVecEnv):
+            venv.unwrapped.envs = [wrap(env) for env in venv.unwrapped.envs]
+        self.venv = as_seen_by(self.agent.model, venv, self._pipeline)
+        self.read_available = availability_reader(self.agent, self.venv)
+
+    def single(self) -> Arena | None:
+        """An arena around one environment like the VecEnv's, if that can make one with ``single_env()``."""
+        make = getattr(self.venv.unwrapped, "single_env", None)
+        return None if make is None else Arena(self.agent, pipeline_of_env(self.venv), make(), lambda: None)
+
+    def rounds(self, n_episodes: int) -> list[range]:
+        """The episodes that run side by side, one to an environment."""
+        width = self.venv.num_envs
+        return [range(first, min(first + width, n_episodes)) for first in range(0, n_episodes, width)]
+
+    def reset(self, episodes: range, seed: int) -> Any:
+        """Start a round: episode ``e`` gets the seed ``seed + e``, however many environments there are."""
+        seed_global_generators(seed + episodes.start)
+        self.venv.seed(seed + episodes.start)
+        return batches.each(np.copy, self.venv.reset())
+
+    def play(
+        self,
+        episodes: range,
+        seed: int,
+        deterministic: bool,
+        max_steps: int | None,
+        step_env: Callable[[np.ndarray], Any] | None = None,
+    ) -> Iterator[tuple[Steps, list[dict[str, Any]]]]:
+        """Run one round, and yield each step's transitions and infos, for the episodes still running.
+
+        :param max_steps: where to cut episodes short; if None, one that passes ``STEP_LIMIT`` is an error
+        :param step_env: steps ``self.venv``, for a caller that must act just before and after
+        """
+        agent, width = self.agent, self.venv.num_envs
+        numbers = np.arange(width) + episodes.start
+        live = numbers < episodes.stop
+        generators = [] if deterministic else [np.random.default_rng([seed, number, 1]) for number in numbers]
+        observations, memory = self.reset(episodes, seed), agent.initial_state(width)
+        for step in itertools.count():
+            if step == STEP_LIMIT and max_steps is None:
+                raise ValueError(
+                    f"An episode has run for {STEP_LIMIT:,} steps without ending. "
+                    "Pass max_steps= to cut episodes short, or wrap the environment in TimeLimit."
+                )
+            available = self.read_available()
+            decision = agent.decide(
+                observations,
+                masks=available if agent.uses_masks else None,
+                state=memory,
+                noise=np.array([g.random(agent.noise_size) for g in generators]) if generators else None,
+            )
+            following, rewards, dones, infos = (step_env or self.venv.step)(decision.actions.copy())
+            following = batches.each(np.copy, following)
+            ended = dones.any()
+            steps = Steps(
+                numbers,
+                np.full(width, step),
+                observations,
+                available,
+                decision.actions,
+                decision.q_values,
+                decision.probabilities,
+                memory,
+                decision.state,
+                rewards,
+                batches.with_terminal_observations(following, dones, infos) if ended else following,
+                dones & [not info.get("TimeLimit.truncated") for info in infos] if ended else dones,
+                np.ones(width, dtype=bool) if step + 1 == max_steps else dones,
+            )
+            if live.all():
+                yield steps, infos
+            else:
+                yield steps.take(live), list(itertools.compress(infos, live))
+            live = live & ~steps.done
+            if not live.any():
+                return
+            observations, memory = following, decision.state
+
+
+@contextmanager
+def open_arena(model: BaseAlgorithm, env: gym.Env | VecEnv, critic: Any = None) -> Iterator[Arena]:
+    """An arena that leaves the model, the environment and the global random state as they were."""
+    if not isinstance(env, gym.Env | VecEnv):
+        raise TypeError(f"env must be a Gymnasium environment or an SB3 VecEnv; got {env!r}. Use gym.make().")
+    agent, critic = Agent(model), critic or model
+    pipeline = pipeline_of_model(critic) or agent.pipeline
+    with (
+        kept_global_random_state(),
+        borrowed(env) as undo,
+        evaluating(agent.policy),
+        evaluating(critic.policy),
+    ):
+        yield Arena(agent, pipeline, env, undo)

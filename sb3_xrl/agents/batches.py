@@ -1,0 +1,46 @@
+"""Operations on a batch that is an array, a dict of arrays, or None."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+
+def each(function: Callable[..., Any], *batches: Any) -> Any:
+    """Apply a function to the batches' corresponding arrays."""
+    first = batches[0]
+    if isinstance(first, dict):
+        return {key: function(*(batch[key] for batch in batches)) for key in first}
+    return None if first is None else function(*batches)
+
+
+def take(batch: Any, rows: Any) -> Any:
+    """A copy of some rows."""
+    return each(lambda array: np.array(array[rows]), batch)
+
+
+def concatenate(batches: Sequence[Any]) -> Any:
+    """The batches' rows, one after the other."""
+    return each(lambda *arrays: np.concatenate(arrays), *batches)
+
+
+def flatten(batch: Any) -> np.ndarray:
+    """All the numbers of each row, as (rows, numbers)."""
+    arrays = batch.values() if isinstance(batch, dict) else [batch]
+    return np.concatenate([array.reshape(len(array), -1) for array in arrays], axis=1)
+
+
+def with_terminal_observations(observations: Any, dones: np.ndarray, infos: Sequence[dict]) -> Any:
+    """What a VecEnv's step led to: in finished rows, the last observation instead of the next episode's first."""
+    if not dones.any():
+        return observations
+    observations = each(np.copy, observations)
+    for row in np.flatnonzero(dones):
+        each(
+            lambda array, last, row=row: array.__setitem__(row, last),
+            observations,
+            infos[row]["terminal_observation"],
+        )
+    return observations

@@ -1,0 +1,82 @@
+"""Statistics of predictions against returns, as pure functions of arrays."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from scipy import linalg, signal, stats
+
+# States are left out where a time limit would give the model's own estimate more weight than this.
+_MOST_TAIL_WEIGHT = 0.05
+# A small component is judged against this share of all returns, since nobody can read a smaller bar.
+_LEAST_SCALE = 0.2
+
+
+def discounted_returns(rewards: np.ndarray, tail: np.ndarray, gamma: float) -> np.ndarray:
+    """G_t = r_t + gamma * G_(t+1) for (steps, components) rewards, with ``tail`` after the last step."""
+    return signal.lfilter([1.0], [1.0, -gamma], np.vstack([rewards, tail])[::-1], axis=0)[:0:-1]
+
+
+def usable_steps(time_limit: int, gamma: float) -> int:
+    """How many steps of each episode to judge: those far from the time limit, and at least the first half.
+
+    The same count applies to episodes that ended sooner. Leaving out only the ends of surviving episodes
+    would make crashes look more common than they are.
+    """
+    far_enough = gamma ** (time_limit - np.arange(time_limit)) <= _MOST_TAIL_WEIGHT
+    return max(int(far_enough.sum()), (time_limit + 1) // 2)
+
+
+def compare(
+    predicted: np.ndarray, realised: np.ndarray, episode: np.ndarray, tail_weight: float, tolerance: float
+) -> dict[str, Any]:
+    """The statistics of ``Faithfulness``, for rows sorted by episode.
+
+    A faithful head's residual has mean 0 given anything known in the state. So it is projected on a constant
+    and on all heads' predictions: a bias, a wrong slope and a swap between heads all show in that projection.
+    """
+    residuals = predicted - realised
+    # Where the model's estimate ends a return, that share of its error cancels.
+    errors = residuals / (1 - tail_weight)
+    bias, bias_margin = _mean_and_margin(errors, episode)
+    square, square_margin = _mean_and_margin(residuals**2, episode)
+    features = np.column_stack([np.ones(len(predicted)), predicted / (np.abs(predicted).max() or 1.0)])
+    basis = linalg.orth(features, rcond=1e-4) * np.sqrt(len(features))
+    systematic = np.array([_projection(basis * error[:, None], episode) for error in errors.T])
+    # The bias is a part of the systematic error, and its own interval is the tighter one.
+    systematic[:, 1] = np.maximum(systematic[:, 1], np.abs(bias) - bias_margin)
+    systematic[:, 0] = np.maximum(systematic[:, 0], systematic[:, 1])
+    sizes = np.sqrt(((predicted - errors) ** 2).mean(axis=0))
+    sides = np.array([-1.0, 1.0])
+    return {
+        "bias": bias,
+        "bias_interval": bias[:, None] + sides * bias_margin[:, None],
+        "rmse": np.sqrt(square),
+        "rmse_interval": np.sqrt(np.maximum(square[:, None] + sides * square_margin[:, None], 0)),
+        "systematic_error": systematic[:, 0],
+        "systematic_error_interval": systematic[:, 1:],
+        "allowed_error": tolerance * np.maximum(sizes, _LEAST_SCALE * sizes.sum()),
+    }
+
+
+def _deviations(values: np.ndarray, episode: np.ndarray) -> tuple[np.ndarray, np.ndarray, float]:
+    """The mean, rows whose Gram matrix is its cluster-robust covariance, and Student's 97.5% quantile."""
+    mean = values.mean(axis=0)
+    sums = np.add.reduceat(values - mean, np.unique(episode, return_index=True)[1], axis=0)
+    count = len(sums)
+    return mean, sums * np.sqrt(count / (count - 1)) / len(values), stats.t.ppf(0.975, count - 1)
+
+
+def _mean_and_margin(values: np.ndarray, episode: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    mean, deviations, quantile = _deviations(values, episode)
+    return mean, quantile * np.linalg.norm(deviations, axis=0)
+
+
+def _projection(products: np.ndarray, episode: np.ndarray) -> tuple[float, float, float]:
+    """The length of the mean of ``products``, less what noise adds to it, and its interval."""
+    coefficients, deviations, quantile = _deviations(products, episode)
+    length, noise = float(np.linalg.norm(coefficients)), float(np.linalg.norm(deviations))
+    estimate = float(np.sqrt(max(length**2 - noise**2, 0.0)))
+    widest = float(np.linalg.norm(deviations, ord=2))
+    return estimate, max(length - quantile * noise, 0.0), estimate + quantile * widest

@@ -1,0 +1,107 @@
+"""Run a fixed agent beside an environment, so that a critic can learn the value of its policy."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+from gymnasium import spaces
+from stable_baselines3.common.vec_env import DummyVecEnv, VecEnvWrapper
+
+from sb3_xrl.agents import batches
+from sb3_xrl.agents.arena import Arena
+from sb3_xrl.agents.sampling import choose
+from sb3_xrl.decomposition.buffers import NEXT_POLICY_KEY
+
+_TERMINAL_MASKS_KEY = "terminal_action_masks"
+_MEMORY_KEY = "agent_memory"
+# Calm episodes reach the states that the agent really visits; wild ones try what it never does.
+_EXPLORATION_RATES = (0.05, 0.1, 0.3, 0.3, 0.6, 1.0)
+
+
+def with_memory(observations: Any, memory: np.ndarray | None) -> Any:
+    """Add a recurrent actor's hidden and cell state: what it does later depends on them."""
+    if memory is None:
+        return observations
+    return {**_as_dict(observations), _MEMORY_KEY: np.tanh(memory[:, :2]).reshape(len(memory), -1)}
+
+
+def _as_dict(value: Any) -> dict[str, Any]:
+    return dict(value) if isinstance(value, dict | spaces.Dict) else {"observation": value}
+
+
+class TerminalMasks(gym.Wrapper):
+    """Reports the legal actions at a time limit, which the auto-reset would hide."""
+
+    def step(self, action: Any) -> Any:
+        *outcome, terminated, truncated, info = self.env.step(action)
+        if truncated and not terminated:
+            info = {**info, _TERMINAL_MASKS_KEY: np.array(self.env.get_wrapper_attr("action_masks")())}
+        return *outcome, terminated, truncated, info
+
+
+class FollowedEnv(VecEnvWrapper):
+    """Adds to each info the agent's action probabilities in the state that the step led to."""
+
+    def __init__(self, arena: Arena, deterministic: bool, rng: np.random.Generator) -> None:
+        self._arena, self._deterministic, self._rng = arena, deterministic, rng
+        agent, space = arena.agent, arena.venv.observation_space
+        if agent.uses_masks and not isinstance(arena.venv.unwrapped, DummyVecEnv):
+            raise ValueError(
+                "decompose() needs the action masks at time limits, which other processes hide. "
+                "Pass a plain environment or a DummyVecEnv."
+            )
+        if agent.is_recurrent:
+            size = with_memory({}, agent.initial_state(1))[_MEMORY_KEY].shape[1:]
+            space = spaces.Dict({**_as_dict(space), _MEMORY_KEY: spaces.Box(-1, 1, size)})
+        super().__init__(arena.venv, observation_space=space)
+        self._n_actions = int(self.action_space.n)  # type: ignore[attr-defined]
+        self._rates = rng.choice(_EXPLORATION_RATES, self.num_envs)
+        self._memory: np.ndarray | None = None
+
+    def exploratory_actions(self) -> np.ndarray:
+        """The agent's actions, or with each episode's own probability any legal ones."""
+        allowed = np.ones_like(self._policy) if self._masks is None else self._masks
+        uniform, rates = allowed / allowed.sum(axis=1, keepdims=True), self._rates[:, None]
+        return choose((1 - rates) * self._policy + rates * uniform, self._rng.random(self.num_envs))
+
+    def reset(self) -> Any:
+        self._memory = None
+        return self._follow(self.venv.reset())
+
+    def step_wait(self) -> Any:
+        observations, rewards, dones, infos = self.venv.step_wait()
+        ended = np.flatnonzero(dones)
+        if len(ended):
+            self._finish(ended, batches.with_terminal_observations(observations, dones, infos), infos)
+        observations = self._follow(observations)
+        for info, probabilities in zip(infos, self._policy, strict=True):
+            info.setdefault(NEXT_POLICY_KEY, probabilities)
+        return observations, rewards, dones, infos
+
+    def _follow(self, observations: Any) -> Any:
+        self._masks = self._arena.read_available() if self._arena.agent.uses_masks else None
+        self._policy, self._memory = self._ask(observations, self._masks, self._memory)
+        return with_memory(observations, self._memory)
+
+    def _finish(self, ended: np.ndarray, last_observations: Any, infos: list[dict[str, Any]]) -> None:
+        masks = None
+        if self._arena.agent.uses_masks:
+            masks = np.array(
+                [info.get(_TERMINAL_MASKS_KEY, [True] * self._n_actions) for info in infos], bool
+            )
+        policy, memory = self._ask(last_observations, masks, self._memory)
+        for row in ended:
+            infos[row][NEXT_POLICY_KEY] = policy[row]
+            infos[row]["terminal_observation"] = batches.take(with_memory(last_observations, memory), row)
+        if self._memory is not None:
+            self._memory[ended] = 0
+        self._rates[ended] = self._rng.choice(_EXPLORATION_RATES, len(ended))
+
+    def _ask(self, observations: Any, masks: np.ndarray | None, memory: Any) -> tuple[np.ndarray, Any]:
+        noise = None if self._deterministic else np.zeros((self.num_envs, 1))
+        decision = self._arena.agent.decide(observations, masks=masks, state=memory, noise=noise)
+        if self._deterministic or decision.probabilities is None:
+            return (decision.actions[:, None] == np.arange(self._n_actions)).astype(float), decision.state
+        return decision.probabilities, decision.state

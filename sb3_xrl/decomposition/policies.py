@@ -1,0 +1,98 @@
+"""DQN's policies with one linear head per reward component."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch as th
+from stable_baselines3.common.type_aliases import PyTorchObs, Schedule
+from stable_baselines3.dqn.policies import CnnPolicy, DQNPolicy, MultiInputPolicy, QNetwork
+from torch import nn
+
+_USE_RDDQN = (
+    "Stock DQN would train only the sum of this policy's heads, and each head would be meaningless. "
+    "Use sb3_xrl.RDDQN (or RDDQN.load) to train it."
+)
+
+
+class RDQNetwork(QNetwork):
+    """A shared trunk with one head per component. Called like DQN's network, it gives the summed values."""
+
+    value_scale: th.Tensor
+
+    def __init__(self, *args: Any, n_components: int, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self.head_shape = (n_components, int(self.action_space.n))
+        heads = nn.Linear(self.q_net[-1].in_features, n_components * int(self.action_space.n))  # type: ignore[arg-type]
+        # A head whose reward is always 0 then stays at exactly 0, rather than decaying through denormals.
+        nn.init.zeros_(heads.weight)
+        nn.init.zeros_(heads.bias)
+        self.q_net[-1] = heads
+        # The heads times this are in the environment's units.
+        self.register_buffer("value_scale", th.ones(()))
+
+    def heads(self, obs: PyTorchObs) -> th.Tensor:
+        """The values of every component and action: (batch, components, actions)."""
+        return super().forward(obs).view(-1, *self.head_shape)
+
+    def forward(self, obs: PyTorchObs) -> th.Tensor:
+        return self.heads(obs).sum(dim=1)
+
+    def _get_constructor_parameters(self) -> dict[str, Any]:
+        return {**super()._get_constructor_parameters(), "n_components": self.head_shape[0]}
+
+
+class RDMlpPolicy(DQNPolicy):
+    """DQN's ``MlpPolicy`` with one head per reward component; it takes the same arguments.
+
+    :param components: the components' names; ``RDDQN`` reads them from the environment
+    :param action_names: the actions' names; likewise
+    """
+
+    q_net: RDQNetwork
+    q_net_target: RDQNetwork
+
+    def __init__(
+        self, *args: Any, components: Sequence[str] = (), action_names: Sequence[str] = (), **kwargs: Any
+    ) -> None:
+        if not components:
+            raise ValueError(_USE_RDDQN)
+        self.components = tuple(components)
+        self.action_names = tuple(action_names)
+        super().__init__(*args, **kwargs)
+
+    def make_q_net(self) -> RDQNetwork:
+        arguments = self._update_features_extractor(self.net_args, features_extractor=None)
+        return RDQNetwork(**arguments, n_components=len(self.components)).to(self.device)
+
+    def _build(self, lr_schedule: Schedule) -> None:
+        if self.optimizer_class in (th.optim.Adam, th.optim.AdamW) and "foreach" not in self.optimizer_kwargs:
+            self.optimizer_kwargs = {"fused": True, **self.optimizer_kwargs}
+        super()._build(lr_schedule)
+        self._training_guard = self.optimizer.register_step_pre_hook(_refuse_step)
+
+    def allow_training(self) -> None:
+        """Let the optimizer step; for an algorithm that trains each head."""
+        self._training_guard.remove()
+
+    def set_training_mode(self, mode: bool) -> None:
+        # SB3 sets the mode at every step, and walking the modules costs as much as a small network.
+        if mode != self.training or mode != self.q_net.training:
+            super().set_training_mode(mode)
+
+    def _get_constructor_parameters(self) -> dict[str, Any]:
+        names = {"components": self.components, "action_names": self.action_names}
+        return {**super()._get_constructor_parameters(), **names}
+
+
+class RDCnnPolicy(RDMlpPolicy, CnnPolicy):
+    """DQN's ``CnnPolicy`` with one head per reward component."""
+
+
+class RDMultiInputPolicy(RDMlpPolicy, MultiInputPolicy):
+    """DQN's ``MultiInputPolicy`` with one head per reward component."""
+
+
+def _refuse_step(*_: Any) -> None:
+    raise RuntimeError(_USE_RDDQN)

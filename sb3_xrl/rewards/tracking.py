@@ -1,0 +1,51 @@
+"""Each component's episode return, for SB3's logger."""
+
+from __future__ import annotations
+
+import re
+from collections import deque
+from collections.abc import Iterable, Sequence
+from typing import Any
+from urllib.parse import quote
+
+import numpy as np
+
+# SB3's table cuts longer keys short, and raises if two then look alike.
+_LONGEST_PRINTED_NAME = 32
+
+
+class ComponentLog:
+    """Records one number per component under ``group/name``."""
+
+    def __init__(self, group: str, names: Sequence[str]) -> None:
+        # SB3 writes keys into its CSV header unquoted.
+        keys = [re.sub(r'[,"\r\n]', lambda match: quote(match[0]), name) for name in names]
+        self._entries = [
+            (f"{group}/{key}", ("stdout", "log") if len(key) > _LONGEST_PRINTED_NAME else None)
+            for key in keys
+        ]
+
+    def record(self, logger: Any, values: Iterable[float]) -> None:
+        for (key, exclude), value in zip(self._entries, values, strict=True):
+            logger.record(key, value, exclude)
+
+
+class EpisodeReturns:
+    """Adds up the components over each environment's episode, and keeps the latest episodes' totals."""
+
+    def __init__(self, names: Sequence[str], n_envs: int, window: int) -> None:
+        self._log = ComponentLog("component_return", names)
+        self._running = np.zeros((n_envs, len(names)))
+        self._finished: deque[list[float]] = deque(maxlen=window)
+
+    def add(self, components: np.ndarray, dones: np.ndarray) -> None:
+        self._running += components
+        if dones.any():
+            self._finished.extend(self._running[dones].tolist())
+            self._running[dones] = 0
+
+    def record(self, logger: Any) -> None:
+        if self._finished:
+            self._log.record(
+                logger, (sum(column) / len(column) for column in zip(*self._finished, strict=True))
+            )

@@ -1,0 +1,79 @@
+import numpy as np
+import pytest
+from stable_baselines3 import PPO
+from stable_baselines3.common.env_util import make_vec_env
+
+from sb3_xrl import RDDQN, check_decomposition
+from sb3_xrl.decomposition import calibration
+from tests import worlds
+from tests.worlds import GAMMA, NAMES, mine, set_heads
+
+EXACT = worlds.optimal_values()
+
+
+def holding(values):
+    return set_heads(
+        RDDQN("RDMlpPolicy", mine(), gamma=GAMMA, buffer_size=1, policy_kwargs={"net_arch": []}), values
+    )
+
+
+@pytest.mark.parametrize("limit", [4, 40])
+def test_exact_values_pass_however_short_the_time_limit(limit):
+    trust = check_decomposition(holding(EXACT), make_vec_env(lambda: mine(limit=limit), 20), 1_000)
+    assert trust.faithful
+    assert trust.relative_bias < 0.05
+
+
+@pytest.mark.parametrize("limit", [4, 40])
+def test_a_known_offset_is_measured_in_full(limit):
+    trust = check_decomposition(
+        holding(EXACT + np.array([0, 2])), make_vec_env(lambda: mine(limit=limit), 20), 1_000
+    )
+    assert trust.bias == pytest.approx([0, 2], abs=0.25)
+    assert trust.flagged == ("risk",)
+
+
+def test_an_untrained_model_and_swapped_heads_are_flagged():
+    assert (
+        "gold"
+        in check_decomposition(RDDQN("RDMlpPolicy", mine(), gamma=GAMMA, buffer_size=1), mine()).flagged
+    )
+    swapped = check_decomposition(holding(EXACT[..., ::-1]), mine())
+    assert swapped.flagged == NAMES
+    assert str(swapped).startswith("Do not trust")
+
+
+def test_swapped_heads_with_equal_means_are_flagged():
+    rng = np.random.default_rng(0)
+    truth, episode = rng.normal(1, 1, (2_000, 2)), np.repeat(np.arange(100), 20)
+    stats = calibration.compare(truth[:, ::-1], truth + rng.normal(size=truth.shape), episode, 0.0, 0.2)
+    assert np.abs(stats["bias"]).max() < 0.1
+    assert stats["systematic_error"] == pytest.approx(np.sqrt(2), abs=0.1)
+    assert (stats["systematic_error_interval"][:, 0] > stats["allowed_error"]).all()
+
+
+def test_intervals_count_episodes_and_cover_the_truth():
+    rng, episode = np.random.default_rng(0), np.repeat(np.arange(30), 20)
+    covered = []
+    for _ in range(300):
+        truth = rng.normal(size=(600, 1))
+        low, high = calibration.compare(truth, truth + rng.normal(size=(30, 1))[episode], episode, 0.0, 0.2)[
+            "bias_interval"
+        ][0]
+        covered.append(low < 0 < high)
+    assert 0.91 < np.mean(covered) < 0.99
+
+
+def test_returns_on_numbers_worked_out_on_paper():
+    returns = calibration.discounted_returns(np.array([[1.0], [2.0]]), np.array([8.0]), 0.5)
+    assert returns.tolist() == [[4.0], [6.0]]
+
+
+def test_the_result_does_not_depend_on_the_number_of_environments():
+    one, three = (check_decomposition(holding(EXACT), env, 10) for env in (mine(), make_vec_env(mine, 3)))
+    assert one.realised == pytest.approx(three.realised)
+
+
+def test_a_model_without_bars_is_pointed_to_decompose():
+    with pytest.raises(TypeError, match="decompose"):
+        check_decomposition(PPO("MlpPolicy", mine()), mine())
