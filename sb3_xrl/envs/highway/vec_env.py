@@ -14,8 +14,8 @@ from gymnasium.utils import seeding
 from stable_baselines3.common.vec_env.base_vec_env import VecEnv, VecEnvIndices, VecEnvStepReturn
 
 from sb3_xrl.envs.highway.config import default_config, plain_copy, updated_config
-from sb3_xrl.envs.highway.drivers import DriverLike, DriverPay
-from sb3_xrl.envs.highway.env import config_from_options
+from sb3_xrl.envs.highway.drivers import DriverLike, DriverPay, DriverReward
+from sb3_xrl.envs.highway.env import FastHighwayEnv, config_from_options
 from sb3_xrl.envs.highway.roads import Roads, report
 from sb3_xrl.rewards.contract import COMPONENTS_KEY
 from sb3_xrl.rewards.highway import HIGHWAY_COMPONENT_NAMES, highway_components
@@ -74,6 +74,7 @@ class HighwayVecEnv(VecEnv):
             )
         self._roads = Roads(updated_config(default_config(), config), n_envs)
         self._pay = None if driver is None else DriverPay(driver, normalize)
+        self._normalize = normalize
         self._rngs: list[np.random.Generator] = []
         self._features: list[dict[str, float]] = [{}] * n_envs
         self._actions: list[int] = []
@@ -138,6 +139,11 @@ class HighwayVecEnv(VecEnv):
             dones.append(terminated or truncated)
             infos.append(info)
         return roads.observations.copy(), np.array(rewards, np.float32), np.array(dones), infos
+
+    def single_env(self) -> gym.Env:
+        """One road with the same settings and reward. ``summarize`` draws its smooth clips there."""
+        env = FastHighwayEnv(self.config, self.render_mode)
+        return env if self._pay is None else DriverReward(env, self._pay.driver, self._normalize)
 
     def get_images(self) -> list[np.ndarray]:
         return self.env_method("render")

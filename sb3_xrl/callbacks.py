@@ -1,0 +1,142 @@
+"""SB3 callbacks."""
+
+from __future__ import annotations
+
+import os
+import tempfile
+import warnings
+from pathlib import Path
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+from PIL import Image
+from stable_baselines3.common.callbacks import BaseCallback, EvalCallback
+from stable_baselines3.common.logger import TensorBoardOutputFormat
+from stable_baselines3.common.vec_env import VecEnv
+
+from sb3_xrl.agents.arena import require_count
+from sb3_xrl.agents.borrowing import layers
+from sb3_xrl.highlights import summarize
+from sb3_xrl.report import write_clips, write_report, write_video
+from sb3_xrl.results import Summary
+from sb3_xrl.rewards.contract import read_components
+from sb3_xrl.rewards.names import component_names
+from sb3_xrl.rewards.tracking import EpisodeReturns
+
+
+class ComponentLogger(BaseCallback):
+    """Logs each component's mean episode return as ``component_return/<name>``, for any algorithm."""
+
+    def _on_training_start(self) -> None:
+        self._names = component_names(self.training_env)
+        self._returns = EpisodeReturns(self._names, self.training_env.num_envs, self.model._stats_window_size)
+
+    def _on_step(self) -> bool:
+        normalizer = self.model.get_vec_normalize_env()
+        rewards = self.locals["rewards"] if normalizer is None else normalizer.get_original_reward()
+        rows = zip(self.locals["infos"], rewards.tolist(), strict=True)
+        self._returns.add(
+            np.array([read_components(i, self._names, r) for i, r in rows]), self.locals["dones"]
+        )
+        if self.locals["dones"].any():
+            self._returns.record(self.logger)
+        return True
+
+
+class HighlightsCallback(BaseCallback):
+    """Summarises the agent during training, which goes exactly as it would without this callback.
+
+    Each summary is kept in ``last_summary``, sent to TensorBoard if the model logs there, and written to
+    ``log_path/step_<timesteps>/`` as ``summary.npz``, ``report.html`` and the files of ``write_clips``.
+
+    As the ``callback_after_eval`` or ``callback_on_new_best`` of an ``EvalCallback``, it runs whenever
+    that calls it, by default with that one's environment and folder.
+
+    :param eval_env: an environment other than the training one, made with ``render_mode="rgb_array"``
+    :param eval_freq: summarise every this many calls, each of which is ``n_envs`` timesteps
+    :param log_path: the folder to write to; None writes no files
+    :param n_episodes: how many episodes to watch each time
+    :param verbose: 1 prints each report's path
+    :param summary_arguments: for ``summarize``, such as ``k`` or ``method``
+    """
+
+    def __init__(
+        self,
+        eval_env: gym.Env | VecEnv | None = None,
+        eval_freq: int = 10_000,
+        log_path: str | os.PathLike[str] | None = None,
+        n_episodes: int = 10,
+        verbose: int = 0,
+        **summary_arguments: Any,
+    ) -> None:
+        super().__init__(verbose)
+        require_count(1, eval_freq=eval_freq, n_episodes=n_episodes)
+        self.eval_env, self.eval_freq, self.log_path = eval_env, eval_freq, log_path
+        self.summary_arguments = {"n_episodes": n_episodes, **summary_arguments}
+        self.last_summary: Summary | None = None
+
+    def _on_training_start(self) -> None:
+        # One step shows now what would otherwise fail hours into training.
+        with warnings.catch_warnings(action="ignore"):
+            summarize(self.model, self._env(), **self.summary_arguments | {"n_episodes": 1, "max_steps": 1})
+        if (folder := self._folder()) is not None:
+            folder.mkdir(parents=True, exist_ok=True)
+
+    def _on_step(self) -> bool:
+        if self.parent is not None or self.n_calls % self.eval_freq == 0:
+            self.last_summary = summary = summarize(self.model, self._env(), **self.summary_arguments)
+            has_video = any(clip.frames is not None for clip in summary.clips)
+            if (folder := self._folder()) is not None:
+                self._write(summary, folder / f"step_{self.num_timesteps}", has_video)
+            if has_video:
+                self._send_to_tensorboard(summary)
+        return True
+
+    def _env(self) -> gym.Env | VecEnv:
+        env = self.eval_env
+        if env is None and isinstance(self.parent, EvalCallback):
+            env = self.parent.eval_env
+        if env is None:
+            raise ValueError(
+                "HighlightsCallback needs an eval_env, unless it is the child of an EvalCallback."
+            )
+        if any(layer is layers(env)[-1] for layer in layers(self.training_env)):
+            raise ValueError(
+                "eval_env is the training environment. Make a second one for HighlightsCallback."
+            )
+        return env
+
+    def _folder(self) -> Path | None:
+        if (
+            self.log_path is None
+            and isinstance(self.parent, EvalCallback)
+            and self.parent.log_path is not None
+        ):
+            return Path(self.parent.log_path).parent
+        return None if self.log_path is None else Path(self.log_path)
+
+    def _write(self, summary: Summary, folder: Path, has_video: bool) -> None:
+        summary.save(folder / "summary.npz")
+        if has_video:
+            write_clips(summary, folder)
+        report = write_report([summary], folder / "report.html", title=f"After {self.num_timesteps:,} steps")
+        if self.verbose:
+            print(f"Highlights: {report}")
+
+    def _send_to_tensorboard(self, summary: Summary) -> None:
+        for output in self.logger.output_formats:
+            if isinstance(output, TensorBoardOutputFormat):
+                from tensorboard.compat.proto.summary_pb2 import Summary as Event
+
+                # TensorBoard's videos are GIFs. SB3's Video needs moviepy, and skips them without it.
+                with tempfile.TemporaryDirectory() as folder:
+                    gif = write_video(summary, Path(folder, "summary.gif"))
+                    with Image.open(gif) as opened:
+                        width, height = opened.size
+                    image = Event.Image(
+                        height=height, width=width, colorspace=3, encoded_image_string=gif.read_bytes()
+                    )
+                event = Event(value=[Event.Value(tag="highlights/summary", image=image)])
+                output.writer._get_file_writer().add_summary(event, self.num_timesteps)
+                output.writer.flush()

@@ -1,0 +1,161 @@
+"""The settings of a summary, and putting its clips together."""
+
+from __future__ import annotations
+
+import dataclasses
+import warnings
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple, get_args
+
+import numpy as np
+from stable_baselines3.common.vec_env import VecEnv
+
+from sb3_xrl.agents import batches
+from sb3_xrl.agents.arena import Steps, require_count
+from sb3_xrl.highlights.cameras import Shot, step_rate
+from sb3_xrl.highlights.importance import Scorer
+from sb3_xrl.results import Clip, Decomposition, Summary
+from sb3_xrl.rewards import names
+
+Method = Literal["highlights", "div", "frequency"]
+
+
+@dataclass(frozen=True)
+class Settings:
+    """What to select and keep; see ``summarize``."""
+
+    k: int
+    before: int
+    after: int
+    gap: int
+    method: Method
+    frames: bool
+    steps_per_second: float | None
+    seed: int
+
+    def __post_init__(self) -> None:
+        require_count(1, k=self.k)
+        require_count(0, before=self.before, after=self.after, gap=self.gap, seed=self.seed)
+        if self.method not in get_args(Method):
+            raise ValueError(f"method must be one of {get_args(Method)}; got {self.method!r}.")
+        if self.steps_per_second is not None and not self.steps_per_second > 0:
+            raise ValueError(f"steps_per_second must be positive; got {self.steps_per_second}.")
+
+    @property
+    def spacing(self) -> int:
+        """The fewest steps between two key states of an episode. Keeping random ones apart would bias them."""
+        return 1 if self.method == "frequency" else self.before + self.after + self.gap + 1
+
+    def window(self, step: int, length: int) -> range:
+        """The steps of the clip around a key step, in an episode of that length."""
+        return range(max(step - self.before, 0), min(step + self.after + 1, length))
+
+    def lottery(self, episode: int) -> np.random.Generator:
+        """The source of an episode's priorities under frequency sampling, one for each step."""
+        return np.random.default_rng([self.seed, episode, 2])
+
+
+class Moment(NamedTuple):
+    """One step of a clip. ``steps`` and ``bars`` have one row."""
+
+    steps: Steps
+    importance: float
+    bars: np.ndarray | None
+    shot: Shot | None
+
+
+class Editor:
+    """Turns moments into clips, and clips into a summary."""
+
+    def __init__(self, settings: Settings, scorer: Scorer, venv: VecEnv) -> None:
+        self.settings, self.scorer = settings, scorer
+        self._step_rate = settings.steps_per_second or step_rate(venv)
+        self._action_names = names.action_names(venv) if scorer.critic is None else scorer.critic.action_names
+        if self._action_names is None and venv.action_space.shape == ():
+            self._action_names = names.numbered_actions(venv.action_space.n)  # type: ignore[attr-defined]
+
+    def clip(self, moments: Sequence[Moment], key_step: int) -> Clip:
+        steps = Steps.join(moment.steps for moment in moments)
+        key = key_step - int(steps.step[0])
+        action = steps.action[key]
+        return Clip(
+            episode=int(steps.episode[0]),
+            step=key_step,
+            importance=float(moments[key].importance),
+            observation=batches.take(steps.observation, key),
+            action=action if action.ndim else action.item(),
+            first_step=int(steps.step[0]),
+            step_labels=tuple(map(self._label, steps.action)),
+            step_importance=np.array([moment.importance for moment in moments]),
+            step_decompositions=self._decompositions(steps, batches.concatenate([m.bars for m in moments])),
+            **self._film([moment.shot for moment in moments if moment.shot is not None]),
+        )
+
+    def summary(
+        self,
+        clips: Iterable[Clip],
+        selection: str,
+        n_episodes: int,
+        n_states: int,
+        notes: list[str],
+        **settings: Any,
+    ) -> Summary:
+        ranked = sorted(
+            clips, key=lambda clip: (np.isnan(clip.importance), -clip.importance, clip.episode, clip.step)
+        )
+        if len(ranked) < self.settings.k:
+            notes = [
+                f"Only {len(ranked)} of the {self.settings.k} clips asked for were found: the other states offer no "
+                "choice, or lie too near these. Watch more episodes, or lower before, after or gap.",
+                *notes,
+            ]
+            warnings.warn(notes[0], stacklevel=3)
+        if ranked and self.settings.method != "frequency" and not any(clip.importance for clip in ranked):
+            notes = [
+                *notes,
+                "Every state has importance 0, so these clips are arbitrary. Is the model trained?",
+            ]
+        return Summary(
+            clips=tuple(ranked),
+            method=self.settings.method,
+            measure=self.scorer.measure,
+            selection=selection,
+            n_episodes=n_episodes,
+            n_states=n_states,
+            notes=tuple(notes),
+            settings=dataclasses.asdict(self.settings) | settings,
+        )
+
+    def _label(self, action: np.ndarray) -> str:
+        if self._action_names is not None:
+            return self._action_names[int(action)]
+        return f"[{', '.join(f'{value:.2g}' for value in action.reshape(-1))}]"
+
+    def _decompositions(self, steps: Steps, bars: np.ndarray | None) -> Decomposition | None:
+        if bars is None:
+            return None
+        critic = self.scorer.critic
+        return Decomposition(
+            q_values=bars,
+            components=critic.components,
+            action_names=critic.action_names,
+            action=steps.action,
+            available=steps.available,
+            settings={"gamma": critic.gamma},
+        )
+
+    def _film(self, shots: list[Shot]) -> dict[str, Any]:
+        if not shots:
+            return {}
+        frames = [frame for shot in shots for frame in shot.frames]
+        if shots[-1].outcome is not None:
+            frames.append(shots[-1].outcome)
+        if len(sizes := {frame.shape[:2] for frame in frames}) > 1:
+            raise ValueError(f"render() must keep one size within an episode, but it gave {sorted(sizes)}.")
+        counts = [len(shot.frames) for shot in shots]
+        return {
+            "frames": np.stack(frames),
+            "step_frames": np.cumsum([0, *counts[:-1]]),
+            "fps": float(self._step_rate * max(counts)),
+        }

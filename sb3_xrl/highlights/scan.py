@@ -1,0 +1,99 @@
+"""The first pass: score every state without drawing, and keep only a few bytes of each."""
+
+from __future__ import annotations
+
+import functools
+import zlib
+from collections import defaultdict
+from typing import IO, Any
+
+import numpy as np
+
+from sb3_xrl.agents import batches
+from sb3_xrl.agents.arena import Steps
+from sb3_xrl.highlights import selection
+from sb3_xrl.highlights.clips import Editor
+from sb3_xrl.highlights.selection import Place
+
+_RECORD = np.dtype([("importance", np.float64), ("fingerprint", np.uint32), ("row", np.uint32)])
+
+
+def fingerprints(steps: Steps) -> list[int]:
+    """A checksum of each transition, to tell whether a replay is the same episode."""
+    columns = [
+        steps.observation,
+        steps.action,
+        steps.reward.astype(np.float32),
+        steps.next_observation,
+        steps.done,
+    ]
+    rows = np.hstack([np.ascontiguousarray(batches.flatten(column)).view(np.uint8) for column in columns])
+    return [zlib.crc32(row) for row in rows]
+
+
+class Scan:
+    """Each state's importance and fingerprint.
+
+    :param spool: a scratch file, where HIGHLIGHTS-DIV keeps the observations so that memory does not grow
+    """
+
+    def __init__(self, editor: Editor, spool: IO[bytes]) -> None:
+        self._settings, self._scorer, self._spool = editor.settings, editor.scorer, spool
+        self._parts: dict[int, bytearray] = defaultdict(bytearray)
+        self._row_type: Any = None
+        self.n_states = 0
+
+    def add(self, steps: Steps) -> None:
+        records = np.empty(len(steps.step), _RECORD)
+        records["importance"] = self._scorer.importance(steps, self._scorer.bars(steps))
+        records["fingerprint"] = fingerprints(steps)
+        records["row"] = self.n_states + np.arange(len(records))
+        self.n_states += len(records)
+        for episode in np.unique(steps.episode).tolist():
+            self._parts[episode] += records[steps.episode == episode].tobytes()
+        if self._settings.method == "div":
+            vectors = batches.flatten(steps.observation)
+            self._row_type = np.dtype((vectors.dtype, vectors.shape[1:]))
+            self._spool.write(vectors.tobytes())
+
+    def records(self, episode: int) -> np.ndarray:
+        """One record for each step of an episode."""
+        return np.frombuffer(self._parts[episode], _RECORD)
+
+    def window(self, place: Place) -> range:
+        """The steps of the clip around a key state."""
+        return self._settings.window(place[1], len(self.records(place[0])))
+
+    def select(self) -> list[Place]:
+        """The key states."""
+        settings = self._settings
+        priorities = [self.records(episode)["importance"] for episode in range(len(self._parts))]
+        if settings.method == "frequency":
+            priorities = [settings.lottery(e).random(len(scores)) for e, scores in enumerate(priorities)]
+        resembles = self._resemblance() if settings.method == "div" else None
+        return selection.select_offline(priorities, settings.k, settings.spacing, resembles)
+
+    def _resemblance(self) -> Any:
+        rows = np.concatenate([self.records(episode)["row"] for episode in range(len(self._parts))])
+        size = min(len(rows), selection.DIVERSITY_SAMPLE)
+        sample = np.random.default_rng(self._settings.seed).choice(rows, size, replace=False)
+        threshold = selection.diversity_threshold(self._read(sample))
+
+        @functools.lru_cache(maxsize=1)
+        def shown(chosen: tuple[Place, ...]) -> np.ndarray:
+            return np.vstack([self._read(self.records(p[0])["row"][self.window(p)]) for p in chosen]).astype(
+                float
+            )
+
+        def resembles(place: Place, chosen: list[Place]) -> bool:
+            (state,) = self._read(self.records(place[0])["row"][[place[1]]])
+            return selection.is_alike(state, shown(tuple(chosen)), threshold)
+
+        return resembles
+
+    def _read(self, rows: np.ndarray) -> np.ndarray:
+        content = bytearray()
+        for row in rows.tolist():
+            self._spool.seek(row * self._row_type.itemsize)
+            content += self._spool.read(self._row_type.itemsize)
+        return np.frombuffer(content, self._row_type)

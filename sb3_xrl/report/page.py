@@ -1,0 +1,104 @@
+"""The report: one HTML file that needs nothing else."""
+
+from __future__ import annotations
+
+import functools
+import html
+import os
+import sys
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import jinja2
+
+from sb3_xrl.report import style
+from sb3_xrl.report.findings import findings
+from sb3_xrl.report.views import Views, thumbnail_uri, video_uri
+from sb3_xrl.results import Result
+from sb3_xrl.results.files import atomic_path
+
+Results = Result | Iterable[Result] | Mapping[str, Result | Iterable[Result]]
+_TITLE = "Agent report"
+
+
+class _Card(NamedTuple):
+    number: int
+    label: str
+    kind: str
+    result: Result
+
+
+def write_report(results: Results, path: str | os.PathLike[str], *, title: str = _TITLE) -> Path:
+    """Write results as one HTML page that opens offline, and return its path.
+
+    :param results: one result or several; or, to compare agents or checkpoints, each one's results by name
+    :param path: the file to write
+    :param title: the page's heading
+    """
+    page = _render(results, title)
+    with atomic_path(path) as scratch:
+        scratch.write_text(page, encoding="utf-8")
+    return Path(path)
+
+
+class InlineReport(NamedTuple):
+    """A report as a notebook displays it. The frame keeps its styles and script apart from the notebook's."""
+
+    page: str
+
+    def _repr_html_(self) -> str:
+        look = "width:100%;height:80vh;min-height:480px;border:0;resize:vertical"
+        return f'<iframe title="sb3_xrl" sandbox="allow-scripts" style="{look}" srcdoc="{html.escape(self.page)}"></iframe>'
+
+    def __repr__(self) -> str:
+        return "<sb3_xrl report: it displays in a notebook; elsewhere, use write_report()>"
+
+
+def show(results: Results, *, title: str = _TITLE) -> InlineReport | None:
+    """Display the report inside a notebook. Outside IPython, return it for the notebook to display.
+
+    :param results: as for ``write_report``
+    :param title: the page's heading
+    """
+    report = InlineReport(_render(results, title))
+    ipython = sys.modules.get("IPython")
+    if ipython is None or ipython.get_ipython() is None:
+        return report
+    ipython.display.display(report)
+    return None
+
+
+def _render(results: Results, title: str) -> str:
+    named: Mapping[str, Any] = results if isinstance(results, Mapping) else {"": results}
+    groups = {name: list(group) if isinstance(group, Iterable) else [group] for name, group in named.items()}
+    if not any(groups.values()):
+        raise ValueError("There is nothing to report: pass at least one result.")
+    views, data, cards = Views(), [], []
+    for name, group in groups.items():
+        made = [views.of(result) for result in group]
+        for index, (result, view) in enumerate(zip(group, made, strict=True)):
+            same = [other for other, each in enumerate(made) if each["kind"] == view["kind"]]
+            label = f"{name} #{same.index(index) + 1}" if len(same) > 1 else str(name)
+            cards.append(_Card(len(cards), label.strip(), view["kind"], result))
+        data += made
+    return _template().render(
+        title=title,
+        findings={name: list(findings(group)) for name, group in groups.items()},
+        cards=cards,
+        data={"cards": data, "paints": views.paints()},
+    )
+
+
+@functools.cache
+def _template() -> jinja2.Template:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("sb3_xrl.report"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.globals.update(video_uri=video_uri, thumbnail_uri=thumbnail_uri, Z_95=style.Z_95)
+    environment.filters["number"] = "{:.3g}".format
+    return environment.get_template("report.html")

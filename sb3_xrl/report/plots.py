@@ -1,0 +1,200 @@
+"""A Matplotlib picture of each kind of result."""
+
+from __future__ import annotations
+
+import functools
+import math
+from typing import Any
+
+import matplotlib as mpl
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+
+from sb3_xrl.report import bars, style
+from sb3_xrl.results import Clip, Contrast, Decomposition, Faithfulness, Result, ShapleyValues, Summary
+
+
+def plot(result: Result, ax: Axes | None = None, **options: Any) -> Figure:
+    """Draw any result, and return its figure.
+
+    :param result: what to draw
+    :param ax: where to draw it; by default, in a new pyplot figure
+    :param options: for bars, ``relative`` and ``stacked``; for Shapley values, ``normalized`` and ``by_component``
+    """
+    if not isinstance(result, Result):
+        raise TypeError(
+            f"plot() draws sb3_xrl's results, such as model.explain(obs); got {type(result).__name__}."
+        )
+    with mpl.rc_context(style.plot_settings()):
+        if ax is None:
+            from matplotlib import pyplot
+
+            ax = pyplot.subplots(figsize=_size(result), layout="constrained")[1]
+        figure: Any = ax.figure.figure
+        _draw(result, ax, **options)
+    return figure
+
+
+def _size(result: Result) -> tuple[float, float]:
+    match result:
+        case Decomposition():
+            return bars.figure_size(result)
+        case Clip():
+            width, height = (
+                (5.0, 0.4) if result.decomposition is None else bars.figure_size(result.decomposition)
+            )
+            return width, height + _frame_height(result, width) + 0.4
+        case Summary(clips=(first, *_)):
+            (width, height), (rows, columns) = _size(first), _grid(len(result.clips), 2)
+            return width * columns, height * rows
+        case Faithfulness():
+            rows, columns = _grid(len(result.components), 5)
+            return max(2.6 * columns, 3.2), 2.8 * rows
+        case Contrast():
+            return 7, 1.6 + 0.32 * len(result.difference)
+        case ShapleyValues(scope="episode"):
+            return 6.5 + 1.2 * math.ceil(len(result.players) / 12), 3.6
+        case ShapleyValues():
+            return 7, max(1.5 + 0.3 * len(result.players), 2.6)
+    return 6, 3
+
+
+def _frame_height(clip: Clip, width: float) -> float:
+    return 0.0 if clip.frames is None else min(3.0, 0.8 * width * clip.frames.shape[1] / clip.frames.shape[2])
+
+
+def _grid(count: int, most_columns: int) -> tuple[int, int]:
+    return math.ceil(count / most_columns), min(count, most_columns)
+
+
+def _split(ax: Axes, count: int, most_columns: int, **ratios: Any) -> list[Axes]:
+    """Replace the axes by a grid of them."""
+    figure, place = ax.figure, ax.get_subplotspec()
+    if count == 1:
+        return [ax]
+    if place is None:
+        raise ValueError("This result needs several panels: pass an ax made by subplots() or add_subplot().")
+    grid = place.subgridspec(*_grid(count, most_columns), **ratios)
+    ax.remove()
+    return [figure.add_subplot(grid[index]) for index in range(count)]
+
+
+@functools.singledispatch
+def _draw(result: Result, ax: Axes) -> None:
+    raise TypeError(f"There is no plot of a {type(result).__name__}.")
+
+
+@_draw.register
+def _(why: Decomposition, ax: Axes, stacked: bool | None = None, relative: bool = False) -> None:
+    if why.is_batch and len(why.action) != 1:
+        raise ValueError(
+            f"This decomposition holds {len(why.action)} states. Plot one of them: plot(why[0])."
+        )
+    bars.BarChart(ax, why, stacked, relative)
+
+
+@_draw.register
+def _(contrast: Contrast, ax: Axes) -> None:
+    decisive = contrast.msx_plus + contrast.msx_minus
+    for index, (name, value) in enumerate(contrast.difference.items()):
+        drawn = ax.barh(index, value, alpha=1 if name in decisive else 0.35, **style.fill(index))
+        ax.bar_label(
+            drawn, [f"{value:+.3g}"], padding=3, fontsize=8, weight="bold" if name in decisive else None
+        )
+    _finish_rows(ax, list(contrast.difference))
+    ax.margins(x=0.2)
+    ax.set_xlabel(style.wrapped(f"← favours {contrast.other}   |   favours {contrast.action} →", 80))
+    ax.set_title(style.wrapped(contrast, 78, 4), loc="left", fontsize=9)
+
+
+@_draw.register
+def _(clip: Clip, ax: Axes, **options: Any) -> None:
+    why, panels = clip.decomposition, [ax]
+    if clip.frames is not None and why is not None:
+        width, height = bars.figure_size(why)
+        panels = _split(ax, 2, 1, height_ratios=[_frame_height(clip, width), height - 0.6])
+    if clip.frames is not None:
+        panels[0].imshow(clip.frames[clip.key_frame])
+    if clip.frames is not None or why is None:
+        panels[0].set_axis_off()
+    if why is not None:
+        _draw(why, panels[-1], **options)
+    title = f"Episode {clip.episode}, step {clip.step}: {clip.action_name} (importance {clip.importance:.3g})"
+    panels[0].set_title(style.wrapped(title, 70, 2), fontsize=9)
+
+
+@_draw.register
+def _(summary: Summary, ax: Axes, **options: Any) -> None:
+    if not summary.clips:
+        raise ValueError(f"This summary has no clips to draw. {' '.join(summary.notes)}")
+    for clip, panel in zip(summary.clips, _split(ax, len(summary.clips), 2), strict=True):
+        _draw(clip, panel, **options)
+
+
+@_draw.register
+def _(trust: Faithfulness, ax: Axes) -> None:
+    predicted, realised = trust.calibration()
+    for index, panel in enumerate(_split(ax, len(trust.components), 5)):
+        name, allowed = trust.components[index], trust.allowed_error[index] or 1.0
+        points = np.array([predicted[:, index], realised[:, index]])
+        span = np.array([points.min() - 1.5 * allowed, points.max() + 1.5 * allowed])
+        panel.fill_between(span, span - allowed, span + allowed, color="#eef0f4", linewidth=0)
+        panel.plot(span, span, color=style.FAINT, linewidth=0.8)
+        panel.plot(*points, "o", color=style.colour(index), markersize=5)
+        panel.set(xlim=span, ylim=span, xlabel="predicted", ylabel="realised")
+        panel.set_title(f"{style.wrapped(name, 26, 2)}: {trust.verdicts[name]}", fontsize=9)
+        bars.tidy(panel)
+
+
+@_draw.register
+def _(credit: ShapleyValues, ax: Axes, normalized: bool = False, by_component: bool = False) -> None:
+    values, margins = credit.values, style.Z_95 * credit.stderr
+    if normalized:
+        norm = np.abs(values).sum(axis=-1, keepdims=True)
+        values, margins = credit.normalized, margins / np.where(norm > 0, norm, 1)
+    label = "share of the credit" if normalized else "Shapley value"
+    label += "" if credit.exact else ", with 95% intervals"
+    if by_component and (credit.component_values is None or credit.scope == "episode" or normalized):
+        raise ValueError(
+            "by_component needs state or global values, not normalised, from agents with components."
+        )
+    if credit.scope == "episode":
+        _draw_lines(ax, credit, values, margins, label)
+        return
+    rows = np.arange(len(values))
+    if by_component:
+        parts: Any = credit.component_values
+        starts = bars.stack_starts(parts)
+        stacks = [
+            ax.barh(rows, parts[:, c], left=starts[:, c], **style.fill(c)) for c in range(parts.shape[1])
+        ]
+        bars.legend(ax, [stack[0] for stack in stacks], credit.components)
+    else:
+        for row, value in enumerate(values):
+            ax.barh(row, value, **style.fill(row))
+    ax.errorbar(values, rows, xerr=margins, fmt="D", markersize=3, color=style.INK, linewidth=1, capsize=2)
+    _finish_rows(ax, credit.players)
+    ax.set_xlabel(label)
+
+
+def _draw_lines(ax: Axes, credit: ShapleyValues, values: np.ndarray, margins: np.ndarray, label: str) -> None:
+    steps, lines = np.arange(len(values)), []
+    for index, (line, margin) in enumerate(zip(values.T, margins.T, strict=True)):
+        colour, dashes = style.colour(index), style.DASHES[style.pattern(index)]
+        ax.fill_between(steps, line - margin, line + margin, color=colour, alpha=0.2, linewidth=0)
+        lines += ax.plot(steps, line, color=colour, linestyle=dashes, marker="o" if len(steps) == 1 else None)
+    ax.axhline(0, color=style.FAINT, linewidth=0.8)
+    ax.set(xlabel="step", ylabel=label)
+    ax.xaxis.set_major_locator(MaxNLocator(integer=True))
+    bars.legend(ax, lines, credit.players)
+    bars.tidy(ax)
+
+
+def _finish_rows(ax: Axes, names: Any) -> None:
+    bars.name_ticks(ax.yaxis, names)
+    ax.set_ylim(len(names) - 0.4, -0.6)
+    ax.use_sticky_edges = False
+    ax.axvline(0, color=style.FAINT, linewidth=0.8)
+    bars.tidy(ax)

@@ -1,0 +1,77 @@
+"""Colours and type, shared by plots, videos and pages."""
+
+from __future__ import annotations
+
+import functools
+import textwrap
+from typing import Any
+
+# Petroff's ten colours (2021), which stay apart under colour-vision deficiency. Patterns extend them.
+COLOURS = (
+    "#3f90da",
+    "#ffa90e",
+    "#bd1f01",
+    "#94a4a2",
+    "#832db6",
+    "#a96b59",
+    "#e76300",
+    "#b9ac70",
+    "#717581",
+    "#92dadd",
+)
+HATCHES = ("", "////", "\\\\\\\\", "||||", "----")
+DASHES = ("solid", "dashed", "dotted", "dashdot", (0, (6, 2, 1, 2, 1, 2)))
+INK, FAINT, HIGHLIGHT = "#1b2230", "#8a92a0", "#fff3cf"
+Z_95 = 1.96
+
+# DejaVu Sans covers Latin, Greek, Cyrillic, Arabic and Hebrew; these common system fonts cover the rest.
+_FALLBACK_FONTS = (
+    "Noto Sans CJK JP",
+    "Noto Sans Devanagari",
+    "Noto Sans Thai",
+    "Arial Unicode MS",
+    "Microsoft YaHei",
+    "Malgun Gothic",
+    "Nirmala UI",
+)
+
+
+def colour(index: int) -> str:
+    """The colour of the component or player at this index."""
+    return COLOURS[index % len(COLOURS)]
+
+
+def pattern(index: int) -> int:
+    """Which of the hatches or dashes goes with it."""
+    return index // len(COLOURS) % len(HATCHES)
+
+
+def fill(index: int) -> dict[str, Any]:
+    """Matplotlib's arguments for a bar of the component or player at this index."""
+    return {
+        "facecolor": colour(index),
+        "hatch": HATCHES[pattern(index)],
+        "edgecolor": "white",
+        "linewidth": 0.4,
+    }
+
+
+def wrapped(text: object, width: int = 24, lines: int = 3) -> str:
+    """A name broken over a few lines, so that it leaves room for the plot."""
+    return textwrap.fill(str(text), width, max_lines=lines, placeholder="…")
+
+
+@functools.cache
+def plot_settings() -> dict[Any, Any]:
+    """Matplotlib settings under which names stay text."""
+    from matplotlib.font_manager import fontManager
+
+    installed = set(fontManager.get_font_names())
+    return {
+        "font.family": ["DejaVu Sans", *(name for name in _FALLBACK_FONTS if name in installed)],
+        "font.size": 9,
+        "text.parse_math": False,
+        "text.usetex": False,
+        "text.color": INK,
+        "legend.frameon": False,
+    }

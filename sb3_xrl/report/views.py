@@ -1,0 +1,145 @@
+"""Each result as the data that the page's script draws."""
+
+from __future__ import annotations
+
+import base64
+import io
+from collections.abc import Hashable, Iterable
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from sb3_xrl.report import encoding, style
+from sb3_xrl.results import Clip, Contrast, Decomposition, Faithfulness, Result, ShapleyValues, Summary
+
+MOST_STATES = 1_000
+_THUMBNAIL = (320, 160)
+
+
+class Paints:
+    """Gives each name one colour for the whole page."""
+
+    def __init__(self) -> None:
+        self.indices: dict[Hashable, int] = {}
+
+    def __call__(self, names: Iterable[Hashable]) -> list[dict[str, Any]]:
+        return [
+            {"name": str(name), "paint": self.indices.setdefault(name, len(self.indices))} for name in names
+        ]
+
+
+class Views:
+    """Turns results into JSON-ready dicts, and their frames into embedded media."""
+
+    def __init__(self) -> None:
+        self.components, self.players = Paints(), Paints()
+
+    def paints(self) -> list[dict[str, Any]]:
+        """The colour and pattern of each index in use."""
+        count = max(len(self.components.indices), len(self.players.indices))
+        return [{"colour": style.colour(index), "pattern": style.pattern(index)} for index in range(count)]
+
+    def of(self, result: Result) -> dict[str, Any]:
+        match result:
+            case Summary():
+                return {"kind": "summary", "clips": [self._clip(clip) for clip in result.clips]}
+            case Clip():
+                return {"kind": "summary", "clips": [self._clip(result)]}
+            case Decomposition():
+                return {"kind": "decomposition", "bars": self._bars(result)}
+            case Contrast():
+                return {
+                    "kind": "contrast",
+                    "components": self.components(result.difference),
+                    **_contrast(result),
+                }
+            case Faithfulness():
+                return {"kind": "faithfulness", **self._faithfulness(result)}
+            case ShapleyValues():
+                return {"kind": "episode" if result.scope == "episode" else "credit", **self._credit(result)}
+        raise TypeError(f"A report holds sb3_xrl's results, such as a Summary; got {type(result).__name__}.")
+
+    def _clip(self, clip: Clip) -> dict[str, Any]:
+        return {
+            "firstStep": clip.first_step,
+            "key": clip.key_index,
+            "labels": clip.step_labels,
+            "importance": _numbers(clip.step_importance),
+            "bars": None if clip.step_decompositions is None else self._bars(clip.step_decompositions),
+            "stepFrames": None if clip.step_frames is None else clip.step_frames.tolist(),
+            "fps": clip.fps,
+        }
+
+    def _bars(self, why: Decomposition) -> dict[str, Any]:
+        if why.is_batch and not 0 < len(why.action) <= MOST_STATES:
+            raise ValueError(
+                f"A report shows 1 to {MOST_STATES:,} states of a batch. Pass a slice: why[:100]."
+            )
+        states = [why[row] for row in range(len(why.action))] if why.is_batch else [why]
+        return {
+            "components": self.components(why.components),
+            "actions": why.action_names,
+            "states": [
+                {
+                    "action": state.action,
+                    "available": state.open_actions.tolist(),
+                    "absolute": _numbers(state.q_values),
+                    "relative": _numbers(state.relative_values),
+                    "contrasts": [_contrast(state.why_not(other)) for other in range(len(why.action_names))],
+                }
+                for state in states
+            ],
+        }
+
+    def _faithfulness(self, trust: Faithfulness) -> dict[str, Any]:
+        predicted, realised = trust.calibration()
+        return {
+            "components": self.components(trust.components),
+            "predicted": _numbers(predicted.T),
+            "realised": _numbers(realised.T),
+            "allowed": _numbers(trust.allowed_error),
+            "verdicts": list(trust.verdicts.values()),
+        }
+
+    def _credit(self, credit: ShapleyValues) -> dict[str, Any]:
+        return {
+            "players": self.players(credit.players),
+            "values": _numbers(credit.values),
+            "margins": _numbers(style.Z_95 * credit.stderr),
+            "components": self.components(credit.components),
+            "parts": None if credit.component_values is None else _numbers(credit.component_values),
+            "fps": credit.fps,
+        }
+
+
+def video_uri(frames: np.ndarray, fps: float) -> str:
+    """The frames as an MP4 inside a URI."""
+    return f"data:video/mp4;base64,{base64.b64encode(encoding.mp4_bytes(frames, fps)).decode()}"
+
+
+def thumbnail_uri(frame: np.ndarray) -> str:
+    """A small JPEG of the frame inside a URI."""
+    image, content = Image.fromarray(frame), io.BytesIO()
+    image.thumbnail(_THUMBNAIL)
+    image.save(content, "JPEG", quality=85)
+    return f"data:image/jpeg;base64,{base64.b64encode(content.getvalue()).decode()}"
+
+
+def _contrast(contrast: Contrast) -> dict[str, Any]:
+    decisive = contrast.msx_plus + contrast.msx_minus
+    return {
+        "sentence": str(contrast),
+        "difference": _numbers(list(contrast.difference.values())),
+        "decisive": [index for index, name in enumerate(contrast.difference) if name in decisive],
+    }
+
+
+def _numbers(values: Any) -> Any:
+    """Nested lists with six significant digits, and None for what JSON cannot hold."""
+    array = np.asarray(values, dtype=float)
+    flat = [
+        float(f"{value:.6g}") if finite else None
+        for value, finite in zip(array.flat, np.isfinite(array).flat, strict=True)
+    ]
+    return np.array(flat, dtype=object).reshape(array.shape).tolist()
