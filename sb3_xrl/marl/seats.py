@@ -1,0 +1,88 @@
+"""A parallel environment with a fixed set of agents, as SuperSuit's vector environments need."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+from gymnasium.vector.utils import batch_space, create_empty_array, iterate
+from pettingzoo import ParallelEnv
+
+
+class Seats(ParallelEnv):
+    """Each trained agent keeps its seat to the episode's end: once it has left, it sees zeros and earns nothing."""
+
+    def __init__(
+        self, env: ParallelEnv, agents: Sequence[Hashable] | None, others: Callable[[Any, Any], Any] | None
+    ) -> None:
+        if not isinstance(env, ParallelEnv):
+            raise TypeError(
+                f"Expected a PettingZoo parallel environment; got {type(env).__name__}. "
+                "Use the module's parallel_env(), or pettingzoo.utils.aec_to_parallel."
+            )
+        self.env, self._others = env, others
+        self.metadata, self.render_mode = getattr(env, "metadata", {}), None
+        self.possible_agents = self.agents = list(env.possible_agents if agents is None else agents)
+        if not self.agents or not set(self.agents) <= set(env.possible_agents):
+            raise ValueError(f"agents must be some of {list(env.possible_agents)}; got {self.agents}.")
+        if others is None and len(self.agents) < len(env.possible_agents):
+            raise ValueError("Some agents are not trained: pass others=lambda agent, observation: action.")
+        first = self.agents[0]
+        for agent in self.agents:
+            for space in (env.observation_space, env.action_space):
+                if space(agent) != space(first):
+                    raise ValueError(
+                        f"A shared policy needs equal spaces, but {first!r} has {space(first)} and {agent!r} has "
+                        f"{space(agent)}. Pick one team with agents= and others=, or wrap the environment in "
+                        "supersuit.pad_observations_v0 and pad_action_space_v0."
+                    )
+        space = env.observation_space(first)
+        self._blank = next(iterate(batch_space(space), create_empty_array(space)))
+
+    def observation_space(self, agent: Hashable) -> spaces.Space:
+        return self.env.observation_space(agent)
+
+    def action_space(self, agent: Hashable) -> spaces.Space:
+        return self.env.action_space(agent)
+
+    def reset(self, seed: int | None = None, options: dict | None = None) -> tuple[dict, dict]:
+        self._observations, self._infos = self.env.reset(seed=seed, options=options)
+        # SuperSuit merges these infos into the last step's, where they would hide that step's own.
+        return {agent: self._observations.get(agent, self._blank) for agent in self.agents}, {}
+
+    def step(self, actions: dict) -> tuple[dict, dict, dict, dict, dict]:
+        if self._others is not None:
+            rest = [agent for agent in self.env.agents if agent not in actions]
+            actions = {**actions, **{agent: self._others(agent, self._observations[agent]) for agent in rest}}
+        played = {agent: copy.copy(actions[agent]) for agent in self.env.agents}
+        self._observations, rewards, terminated, truncated, self._infos = self.env.step(played)
+        staying = {a for a in self.env.agents if not (terminated.get(a) or truncated.get(a))}
+        is_over = not staying
+        observations, cut_off, infos = {}, {}, {}
+        for agent in self.agents:
+            cut_off[agent] = bool(truncated.get(agent)) and not terminated.get(agent)
+            last = self._observations.get(agent, self._blank)
+            infos[agent] = {**self._infos.get(agent, {}), "TimeLimit.truncated": cut_off[agent]}
+            if cut_off[agent] or is_over:
+                # The reset that follows may write into the same array.
+                last = infos[agent]["terminal_observation"] = copy.deepcopy(last)
+            observations[agent] = last if agent in staying or is_over else self._blank
+        ended = {agent: is_over and not cut_off[agent] for agent in self.agents}
+        return observations, rewards, ended, cut_off, infos
+
+    def action_masks(self) -> list[np.ndarray]:
+        """Each seat's legal actions, for MaskablePPO."""
+        masks = []
+        for agent in self.agents:
+            observation = self._observations.get(agent)
+            holder = observation if isinstance(observation, dict) and "action_mask" in observation else None
+            mask = (holder or self._infos.get(agent, {})).get("action_mask")
+            everything = np.ones(spaces.flatdim(self.action_space(agent)), dtype=bool)
+            masks.append(everything if mask is None or agent not in self.env.agents else np.hstack(mask) > 0)
+        return masks
+
+    def close(self) -> None:
+        """Closing a copy of an MPE environment would quit pygame for the user's own."""

@@ -1,0 +1,78 @@
+"""One SB3 policy for a whole team, trained through SuperSuit."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any
+
+from gymnasium import spaces
+from pettingzoo import ParallelEnv
+from stable_baselines3 import A2C, PPO
+from stable_baselines3.common.base_class import BaseAlgorithm
+from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
+from stable_baselines3.common.preprocessing import is_image_space
+from stable_baselines3.common.type_aliases import MaybeCallback
+from stable_baselines3.common.vec_env import VecEnv, VecMonitor
+
+from sb3_xrl.agents.capture import environment_maker
+from sb3_xrl.marl.seats import Seats
+from sb3_xrl.marl.vec_env import TeamVecEnv
+
+
+def team_vec_env(
+    env: ParallelEnv | Callable[[], ParallelEnv],
+    n_envs: int = 8,
+    *,
+    agents: Sequence[Hashable] | None = None,
+    others: Callable[[Any, Any], Any] | None = None,
+) -> VecEnv:
+    """An SB3 ``VecEnv`` with one slot for each agent in each of ``n_envs`` copies of a parallel environment.
+
+    It can be seeded, marks time limits as truncation, and lets agents leave. The arguments are as in
+    :func:`train_team`.
+    """
+    if n_envs < 1:
+        raise ValueError(f"n_envs must be at least 1; got {n_envs}.")
+    make = environment_maker(env)
+    return VecMonitor(TeamVecEnv([Seats(make(), agents, others) for _ in range(n_envs)]))
+
+
+def train_team(
+    env: ParallelEnv | Callable[[], ParallelEnv],
+    total_timesteps: int,
+    *,
+    algorithm: type[BaseAlgorithm] = PPO,
+    policy: Any = None,
+    n_envs: int = 8,
+    agents: Sequence[Hashable] | None = None,
+    others: Callable[[Any, Any], Any] | None = None,
+    seed: int | None = None,
+    callback: MaybeCallback = None,
+    progress_bar: bool = False,
+    **kwargs: Any,
+) -> Any:
+    """Train one policy that all the agents share, and return the model.
+
+    :param env: a PettingZoo parallel environment, which is copied and left as it is, or a function that makes one
+    :param total_timesteps: agent steps: one step of an environment with 3 agents counts 3
+    :param algorithm: an SB3 or sb3-contrib algorithm
+    :param policy: the algorithm's policy; by default the MLP, CNN or multi-input one that fits the observations
+    :param n_envs: how many copies of the environment to step together
+    :param agents: the agents to train; by default all. They must have equal spaces.
+    :param others: ``others(agent, observation) -> action`` for the agents that are not trained
+    :param seed: seeds the model and the environments
+    :param callback: passed to ``learn``
+    :param progress_bar: passed to ``learn``
+    :param kwargs: the algorithm's own arguments. PPO's ``n_steps`` is 128 by default, as it counts for each slot.
+    """
+    vec_env = team_vec_env(env, n_envs, agents=agents, others=others)
+    if issubclass(algorithm, OnPolicyAlgorithm) and not issubclass(algorithm, A2C):
+        kwargs.setdefault("n_steps", 128)
+    policy = policy or _fitting_policy(algorithm, vec_env.observation_space)
+    model = algorithm(policy, vec_env, seed=seed, **kwargs)
+    return model.learn(total_timesteps, callback=callback, progress_bar=progress_bar)
+
+
+def _fitting_policy(algorithm: type[BaseAlgorithm], space: spaces.Space) -> str:
+    kind = "MultiInput" if isinstance(space, spaces.Dict) else "Cnn" if is_image_space(space) else "Mlp"
+    return next((name for name in algorithm.policy_aliases if name.startswith(kind)), f"{kind}Policy")

@@ -1,0 +1,5 @@
+"""Who in the team earned the reward: Shapley values from rollouts."""
+
+from sb3_xrl.shapley.explainer import ShapleyExplainer
+
+__all__ = ["ShapleyExplainer"]

@@ -1,0 +1,173 @@
+"""Real episodes, and a verified way back to each of their states."""
+
+from __future__ import annotations
+
+import copy
+import warnings
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from sb3_xrl.agents.capture import CannotCapture
+from sb3_xrl.rewards.contract import NAMES_ATTRIBUTE
+from sb3_xrl.shapley import noise
+from sb3_xrl.shapley.lanes import SeparateLanes, actions_by_lane
+from sb3_xrl.shapley.policies import Memory, Turn
+from sb3_xrl.shapley.record import Mismatch, Transition, digest_of, global_state, record_step
+from sb3_xrl.shapley.rollouts import Engine, State
+from sb3_xrl.shapley.simulation import CycleSimulation, ParallelSimulation, Simulation, layer_with
+from sb3_xrl.shapley.snapshots import SNAPSHOT_METHODS, TAKERS, Replayed, Start
+from sb3_xrl.shapley.team import Team
+from sb3_xrl.shapley.verify import Check, find_fault
+from sb3_xrl.shapley.workers import run_all
+
+_LARGEST_KEPT_STATE = 1024
+_STATES_PER_CHECK = 8
+
+
+class Way(NamedTuple):
+    """A way of returning to a state: "batch", "snapshot", "capture" or "replay"."""
+
+    name: str
+    is_lean: bool = False
+
+
+def ways_for(simulation: Simulation) -> list[Way]:
+    """The ways that might work, the fastest first."""
+    has_snapshots = layer_with(simulation.env, *SNAPSHOT_METHODS) is not None
+    names = ["snapshot"] * has_snapshots + ["capture", "replay"]
+    leanness = (True, False) if CycleSimulation.fits(simulation) else (False,)
+    ways = [Way(name, is_lean) for name in names for is_lean in leanness]
+    # A batch knows nothing of wrappers, so it must be the outermost layer's own.
+    has_batches = layer_with(simulation.env, "make_batch", *SNAPSHOT_METHODS) is simulation.env
+    return [Way("batch")] * (has_batches and isinstance(simulation, ParallelSimulation)) + ways
+
+
+class Ladder:
+    """The ways that have not failed yet, and why the others did."""
+
+    def __init__(self, ways: list[Way], faults: dict[str, str] | None = None) -> None:
+        self.ways, self.faults = list(ways), dict(faults or {})
+
+    def climb(self, attempt: Callable[[Way], Any]) -> Any:
+        """The result of the first way that works."""
+        while self.ways:
+            way = self.ways[0]
+            try:
+                return attempt(way)
+            except CannotCapture as fault:
+                self.faults[way.name] = f"part of the state cannot be copied ({fault})"
+                self.ways = [other for other in self.ways if other.name != way.name]
+            except Mismatch as fault:
+                self.faults[way.name] = str(fault)
+                del self.ways[0]
+            if way.name in ("batch", "snapshot") and all(other.name != way.name for other in self.ways):
+                message = f"The environment's own {way.name} methods are not used: {self.faults[way.name]}."
+                warnings.warn(message, stacklevel=2)
+        raise RuntimeError(
+            "No way of returning to this state reproduced the real episode, so nothing was estimated. "
+            + "".join(f"By {name}, {fault}. " for name, fault in self.faults.items())
+            + "Implement get_state() and set_state(state) on the environment, or make reset(seed) and the "
+            "actions decide the whole episode. Change a running environment only through reset and step."
+        )
+
+
+@dataclass
+class Episode:
+    """A real episode, or the rest of one."""
+
+    transitions: list[Transition] = field(default_factory=list)
+    states: list[State] = field(default_factory=list)
+    components: dict[str, None] = field(default_factory=dict)
+    global_states: list[Any] = field(default_factory=list)
+    frames: list[np.ndarray] = field(default_factory=list)
+
+    def play(
+        self, engine: Engine, simulation: Simulation, memory: Memory, seed: int, way: Way
+    ) -> Iterator[None]:
+        """Play to the end with everyone present, pausing in each state in which someone chooses an action."""
+        team, ambient = engine.team, engine.bench.ambient
+        self.components |= dict.fromkeys(getattr(simulation.env.unwrapped, NAMES_ATTRIBUTE, ()))
+        lanes = SeparateLanes([simulation], ambient, [None])
+        for step in engine.steps():
+            if simulation.is_over:
+                return
+            if simulation.due:
+                yield
+            team.check_functions(simulation, ambient)
+            turn = Turn(lanes, noise.mix(np.array([seed]), step), memory, np.zeros(1, dtype=bool), ambient)
+            (actions,) = actions_by_lane(team.ask_policies(turn, lanes.due()), 1)
+            self.transitions.append(record_step(simulation, actions, ambient, way.name == "batch")[0])
+            for agent in team.paid:
+                self.components |= dict.fromkeys(simulation.components.get(agent, ()))
+
+    def verify(self, engine: Engine, n_jobs: int | None) -> None:
+        size = len(self.states) if self.transitions[0].observations is not None else _STATES_PER_CHECK
+        checks = [
+            Check(self.states[i : i + size], self.transitions) for i in range(0, len(self.states), size)
+        ]
+        for fault in list(run_all(find_fault, engine, checks, n_jobs)):
+            if fault is not None:
+                raise Mismatch(fault)
+
+    def look(self, simulation: Simulation, with_frames: bool) -> None:
+        """Note what a plot or a video of the episode needs."""
+        if not self.global_states or self.global_states[0] is not None:
+            state = global_state(simulation)
+            is_small = isinstance(state, np.ndarray) and state.size <= _LARGEST_KEPT_STATE
+            self.global_states.append(state.copy() if is_small else None)
+        if with_frames:
+            self.frames.append(np.array(simulation.env.render()))
+
+    def fields(self, team: Team) -> dict[str, Any]:
+        """What the result says of the episode itself."""
+        paid = [[step.rewards.get(agent, 0.0) for agent in range(len(team.ids))] for step in self.transitions]
+        earned = team.earn(np.array(paid)[..., None])[:, 0]
+        shapes = {None if state is None else state.shape for state in self.global_states}
+        return {
+            "rewards": np.add.reduceat(earned, [state.step for state in self.states]),
+            "states": np.array(self.global_states) if len(shapes) == 1 and None not in shapes else None,
+            "frames": np.array(self.frames) if self.frames else None,
+        }
+
+
+def take_state(
+    way: Way, simulation: Simulation, memory: Memory, start: Start, transitions: list[Transition]
+) -> State:
+    step = len(transitions)
+    snapshot = Replayed(start, transitions, step) if way.name == "replay" else TAKERS[way.name](simulation)
+    return State(snapshot, copy.deepcopy(memory), step, digest_of(simulation), way.is_lean)
+
+
+def play_episode(
+    engine: Engine,
+    way: Way,
+    seed: int,
+    *,
+    options: dict | None = None,
+    n_states: int | None = None,
+    n_steps: int | None = None,
+    with_frames: bool = False,
+    n_jobs: int | None = 1,
+) -> Episode:
+    """Play an episode on a scratch environment, and keep its first ``n_states`` states, verified."""
+    ambient, episode, memory = engine.bench.ambient, Episode(), engine.team.first_memory()
+    ambient.reseed(seed, range(len(ambient.generators)))
+    start = Start(seed, copy.deepcopy(options), scramble=True)
+    simulation = start.prepare(None, engine.bench)
+    start = start.record(simulation, ambient)[0]
+    for _ in episode.play(engine, simulation, memory, seed, way):
+        if len(episode.transitions) == n_steps and way.name != "batch":
+            break
+        if n_states is None or len(episode.states) < n_states:
+            episode.look(simulation, with_frames)
+            episode.states.append(take_state(way, simulation, memory, start, episode.transitions))
+    if not episode.states:
+        raise ValueError(
+            f"{simulation.env} has no agent to act after its reset, so there is nothing to explain."
+        )
+    episode.look(simulation, with_frames)
+    episode.verify(engine, n_jobs)
+    return episode

@@ -1,0 +1,314 @@
+"""The wrapper that users hold."""
+
+from __future__ import annotations
+
+import functools
+import numbers
+import os
+from collections.abc import Callable, Mapping
+from typing import Any, Literal
+
+import numpy as np
+from pettingzoo import AECEnv, ParallelEnv
+from pettingzoo.utils.wrappers import BaseParallelWrapper, BaseWrapper
+
+from sb3_xrl.agents.capture import environment_maker
+from sb3_xrl.results import ShapleyValues
+from sb3_xrl.shapley.episodes import Episode, Ladder, play_episode, ways_for
+from sb3_xrl.shapley.estimators import DEFAULT_BUDGET, Plan
+from sb3_xrl.shapley.generators import Ambient, code_of
+from sb3_xrl.shapley.live import Live
+from sb3_xrl.shapley.rollouts import Engine
+from sb3_xrl.shapley.run import Run
+from sb3_xrl.shapley.summaries import GlobalMean, local_fields
+from sb3_xrl.shapley.team import Team
+
+Method = Literal["auto", "exact", "regression", "paired"]
+_TRIAL_STEPS, _TRIAL_STATES = 16, 4
+_EPISODES_BEFORE_STOPPING = 10
+_STATES_AT_A_TIME = 64
+
+
+class ShapleyExplainer:
+    """Gives each agent its Shapley value: its share of what the team earns from a state to the episode's end.
+
+    It wraps a PettingZoo environment, parallel or AEC; reset and step it as usual. Rollouts run on copies, so
+    explaining changes neither the live episode, nor the models, nor the global random generators.
+
+    :param env: the environment, or a function that makes it
+    :param policy: an SB3 model that all agents share, a function ``policy(agent, observation) -> action`` that
+        depends on its arguments alone, an object with ``act_batch``, or a dict of these by agent
+    :param absent: what an agent does when it is left out: an action, ``"random"``, ``"teammate"``, a function
+        ``absent(agent, observation) -> action``, or a dict of these by agent. By default, the environment's
+        ``set_absent`` or ``noop_action``, or the no-op of a known environment.
+    :param players: who gets credit: a list of agents, in which a list makes one player of several, or a dict
+        from names to such entries. By default every agent. The others always follow their policy.
+    :param reward: the team's reward at each step: the ``"mean"`` or the ``"sum"`` over the players' agents, one
+        agent's id, or a function of the dict of all agents' rewards
+    :param deterministic: whether models take their likeliest action, or sample
+    :param n_jobs: worker processes, as in joblib; by default one, or what ``joblib.parallel_config`` sets
+    :param components: whether to split the credit by the ``reward_components`` in the agents' infos, if any
+    :param max_steps: a longer episode is refused. In an AEC environment a step is one turn for every agent.
+    """
+
+    env: Any
+
+    def __new__(cls, env: Any = None, *args: Any, **kwargs: Any) -> Any:
+        """Be the same kind of environment as the one wrapped."""
+        if cls is not ShapleyExplainer:
+            return super().__new__(cls)
+        instance = env() if callable(env) and not isinstance(env, AECEnv | ParallelEnv) else env
+        if not isinstance(instance, AECEnv | ParallelEnv) or not hasattr(instance, "possible_agents"):
+            raise TypeError(
+                "env must be a PettingZoo environment with possible_agents, such as "
+                f"simple_spread_v4.parallel_env(), or a function that makes one; got {instance!r}."
+            )
+        explainer = super().__new__(_TurnExplainer if isinstance(instance, AECEnv) else _ParallelExplainer)
+        explainer.env = instance
+        return explainer
+
+    def __init__(
+        self,
+        env: AECEnv | ParallelEnv | Callable[[], AECEnv | ParallelEnv],
+        policy: Any,
+        absent: Any = None,
+        *,
+        players: Any = None,
+        reward: Any = "mean",
+        deterministic: bool = True,
+        n_jobs: int | None = None,
+        components: bool = True,
+        max_steps: int = 2000,
+    ) -> None:
+        self.n_jobs = n_jobs
+        self._team = Team(self.env, policy, absent, players, reward, deterministic)
+        self._source, self._make = env, environment_maker(env)
+        self._code = [*code_of(self.env), None if env is self.env else env]
+        self._live = Live(self.env, self._team, Ambient(self._code))
+        self._with_components, self._max_steps = components, _count("max_steps", max_steps, least=1)
+        self._trial: Ladder | None = None
+        self._settings = {
+            "environment": str(self.env),
+            "policy": _describe(policy),
+            "absent": _describe(absent),
+            "players": _describe(players),
+            "reward": _describe(reward),
+            "deterministic": bool(deterministic),
+        }
+
+    @property
+    def players(self) -> tuple[Any, ...]:
+        """The players, in the order of every result."""
+        return self._team.players
+
+    def explain(
+        self,
+        *,
+        budget: int | None = None,
+        tolerance: float | None = None,
+        method: Method = "auto",
+        seed: int | None = 0,
+        checkpoint: str | os.PathLike[str] | None = None,
+        progress_bar: bool | None = None,
+    ) -> ShapleyValues:
+        """Explain the current state of the live episode: values of shape (players,).
+
+        :param budget: the most rollouts for one state. By default 512, or 32 for each player if that is more;
+            65,536 with a ``tolerance``.
+        :param tolerance: stop once every standard error is at most this
+        :param method: ``"exact"`` enumerates the coalitions, ``"regression"`` samples them for all players at
+            once, ``"paired"`` is the paper's Algorithm 1, and ``"auto"`` picks one of the first two
+        :param seed: the same seed gives the same values; None draws one, which the result's settings record
+        :param checkpoint: a file in which to keep finished rollouts; the same call resumes from it
+        :param progress_bar: by default, shown in a terminal once a run has taken two seconds
+        """
+        if self._live.start is None:
+            raise RuntimeError(
+                "There is no state to explain yet: call reset() on the ShapleyExplainer first."
+            )
+        if self._live.simulation.is_over:
+            raise RuntimeError(
+                "The episode is over, so nothing is left to earn. Call reset() to start another."
+            )
+        run = self._run("state", Plan.choose(len(self.players), method, budget, tolerance), tolerance, seed)
+        with run.started(checkpoint, progress_bar):
+            ladder = self._tried_ladder(run.engine)
+            episode = ladder.climb(functools.partial(self._live.current_state, run.engine))
+            (estimates,) = run.estimate([episode], [run.settings["seed"]], share=1)
+        fields = {name: rows[0] for name, rows in local_fields(estimates).items()}
+        return run.result("state", ladder.ways[0].name, **fields)
+
+    def explain_episode(
+        self,
+        *,
+        budget: int | None = None,
+        tolerance: float | None = None,
+        method: Method = "auto",
+        seed: int | None = 0,
+        options: dict | None = None,
+        frames: bool = False,
+        checkpoint: str | os.PathLike[str] | None = None,
+        progress_bar: bool | None = None,
+    ) -> ShapleyValues:
+        """Play one episode on a copy of the environment and explain every step: values of shape (steps, players).
+
+        The other arguments are as in :meth:`explain`.
+
+        :param seed: also the seed of the episode's ``reset``
+        :param options: for the episode's ``reset``
+        :param frames: whether to keep a picture of each state; needs ``render_mode="rgb_array"``
+        """
+        if frames and getattr(self.env.unwrapped, "render_mode", None) not in ("rgb_array", "human"):
+            raise ValueError("frames=True needs an environment made with render_mode='rgb_array'.")
+        plan = Plan.choose(len(self.players), method, budget, tolerance)
+        run = self._run("episode", plan, tolerance, seed, options=_describe(options))
+        seed, ladder = run.settings["seed"], Ladder(ways_for(self._live.simulation))
+        with run.started(checkpoint, progress_bar):
+            play = functools.partial(play_episode, run.engine, seed=seed, options=options, n_jobs=self.n_jobs)
+            episode = ladder.climb(functools.partial(play, with_frames=frames))
+            (estimates,) = run.estimate([episode], [seed], share=1)
+        fps = getattr(self.env, "metadata", {}).get("render_fps", 10) if frames else None
+        fields = local_fields(estimates) | episode.fields(self._team)
+        return run.result("episode", ladder.ways[0].name, fps=fps, **fields)
+
+    def explain_global(
+        self,
+        n_episodes: int = 20,
+        *,
+        states: Literal["all", "initial"] = "all",
+        budget: int | None = None,
+        tolerance: float | None = None,
+        method: Method = "auto",
+        seed: int | None = 0,
+        options: dict | None = None,
+        checkpoint: str | os.PathLike[str] | None = None,
+        progress_bar: bool | None = None,
+    ) -> ShapleyValues:
+        """Average the local values over several episodes: values of shape (players,).
+
+        The other arguments are as in :meth:`explain_episode`.
+
+        :param n_episodes: how many episodes to play. The errors count these, not their steps, as independent.
+        :param states: ``"all"`` averages over every step, as the paper does; ``"initial"`` over first states
+            alone, which gives each player's share of a whole episode's return
+        :param budget: for each state; by default a quarter of :meth:`explain`'s, as the states' errors average out
+        :param tolerance: play no more episodes once every standard error of the average is at most this
+        """
+        if states not in ("all", "initial"):
+            raise ValueError(f"states must be 'all' or 'initial'; got {states!r}.")
+        n_episodes = _count("n_episodes", n_episodes, least=1)
+        Plan.choose(len(self.players), method, budget, tolerance)
+        plan = Plan.choose(len(self.players), method, budget, default_budget=DEFAULT_BUDGET // 4)
+        run = self._run(
+            "global", plan, tolerance, seed, options=_describe(options), states=states, n_episodes=n_episodes
+        )
+        seeds = np.random.SeedSequence(run.settings["seed"]).generate_state(n_episodes) >> 1
+        ladder, mean = Ladder(ways_for(self._live.simulation)), GlobalMean()
+        play = functools.partial(play_episode, run.engine, options=options, n_jobs=self.n_jobs)
+        play = functools.partial(play, n_states=1 if states == "initial" else None)
+
+        def play_some(way: Any) -> list[Episode]:
+            """Enough episodes to keep all lanes and workers busy."""
+            episodes: list[Episode] = []
+            for episode_seed in seeds[len(mean) :][
+                : None if tolerance is None else _EPISODES_BEFORE_STOPPING
+            ]:
+                episodes.append(play(way, int(episode_seed)))
+                if sum(len(episode.states) for episode in episodes) >= _STATES_AT_A_TIME:
+                    break
+            return episodes
+
+        with run.started(checkpoint, progress_bar):
+            while len(mean) < n_episodes:
+                episodes = ladder.climb(play_some)
+                own_seeds = seeds[len(mean) :][: len(episodes)].tolist()
+                for estimates in run.estimate(episodes, own_seeds, share=1 / n_episodes):
+                    mean.add_episode(estimates)
+                if (
+                    tolerance
+                    and len(mean) >= _EPISODES_BEFORE_STOPPING
+                    and 0 < mean.fields()["stderr"].max() <= tolerance
+                ):
+                    break
+        run.settings["episode_seeds"] = seeds[: len(mean)].tolist()
+        return run.result("global", ladder.ways[0].name, **mean.fields())
+
+    def _run(self, scope: str, plan: Plan, tolerance: float | None, seed: int | None, **more: Any) -> Run:
+        seed = int(np.random.default_rng().integers(2**31)) if seed is None else _count("seed", seed, least=0)
+        self._note_unused_environment()
+        turns_per_step = len(self._team.ids) if isinstance(self.env, AECEnv) else 1
+        engine = Engine(self._make, self._code, self._team, self._max_steps, turns_per_step)
+        tolerance = None if tolerance is None else float(tolerance)
+        own = {
+            "scope": scope,
+            "method": plan.method,
+            "budget": plan.budget,
+            "tolerance": tolerance,
+            "seed": seed,
+        }
+        return Run(engine, plan, self._settings | own | more, self.n_jobs, self._with_components)
+
+    def _note_unused_environment(self) -> None:
+        """Scratch environments start as the user's was before its first reset, which may leave traces."""
+        if self._live.start is None:
+            self._make = environment_maker(self._source)
+
+    def _tried_ladder(self, engine: Engine) -> Ladder:
+        """The ways that work on a scratch environment. A copy that is not a true one could harm the live one."""
+        if self._trial is None:
+            trial = Ladder(ways_for(self._live.simulation))
+            options = self._live.start.options if self._live.start else None
+            limits: dict[str, Any] = {"n_states": _TRIAL_STATES, "n_steps": _TRIAL_STEPS}
+            trial.climb(functools.partial(play_episode, engine, seed=0, options=options, **limits))
+            self._trial = trial
+        return Ladder(self._trial.ways, self._trial.faults)
+
+    def reset(self, seed: int | None = None, options: dict | None = None) -> Any:
+        """Reset the live environment."""
+        self._note_unused_environment()
+        return self._live.reset(seed, options)
+
+    def step(self, action: Any) -> Any:
+        """Step the live environment: with a dict of actions if it is parallel, or with one action if it is AEC."""
+        if isinstance(self.env, ParallelEnv):
+            return self._live.step(action)
+        return self._live.step({self.env.agent_selection: action})
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A policy may hold the wrapper for the sake of its spaces; a worker then gets the plain wrapper."""
+        return (BaseWrapper if isinstance(self.env, AECEnv) else BaseParallelWrapper), (self.env,)
+
+
+class _ParallelExplainer(ShapleyExplainer, BaseParallelWrapper):
+    def __str__(self) -> str:
+        return f"ShapleyExplainer<{self.env}>"
+
+
+class _TurnExplainer(ShapleyExplainer, BaseWrapper):
+    def observe(self, agent: Any) -> Any:
+        # The record has already observed the agent whose turn it is, and observing may draw random numbers.
+        observed = self._live.observed if self._live.start else {}
+        number = self._live.simulation.numbers.get(agent)
+        return observed[number] if number in observed else self.env.observe(agent)
+
+    def __str__(self) -> str:
+        return f"ShapleyExplainer<{self.env}>"
+
+
+def _count(name: str, value: Any, least: int) -> int:
+    if not isinstance(value, numbers.Integral) or int(value) < least:
+        raise ValueError(f"{name} must be a whole number, at least {least}; got {value!r}.")
+    return int(value)
+
+
+def _describe(value: Any) -> Any:
+    """An argument as plain data that is the same in every process."""
+    if isinstance(value, np.ndarray | np.generic):
+        return value.tolist()
+    if value is None or isinstance(value, str | int | float):
+        return value
+    if isinstance(value, Mapping):
+        return {str(key): _describe(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_describe(item) for item in value]
+    return getattr(value, "__name__", type(value).__name__)

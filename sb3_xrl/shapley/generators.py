@@ -1,0 +1,185 @@
+"""Finding, watching and reseeding the random generators that an environment or a policy can reach."""
+
+from __future__ import annotations
+
+import functools
+import gc
+import logging
+import pickle
+import random
+import sys
+import types
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+import torch as th
+from pettingzoo import AECEnv, ParallelEnv
+from stable_baselines3.common.base_class import BaseAlgorithm
+
+GENERATORS = (np.random.BitGenerator, np.random.RandomState, random.Random, th.Generator)
+_ATOMS = frozenset({str, int, float, bool, bytes, type(None), np.ndarray, types.CodeType})
+_OPAQUE = (types.ModuleType, types.FrameType, logging.Logger, th.nn.Module, th.Tensor, random.SystemRandom)
+_CACHED_FUNCTION: Any = type(functools.cache(len))
+# Their code draws from no generator of its own, and reading it all would take seconds.
+_LIBRARIES = sys.stdlib_module_names | {
+    *("numpy", "scipy", "torch", "numba", "pandas", "matplotlib", "pygame", "pymunk", "pytest", "_pytest"),
+    *("gymnasium", "pettingzoo", "supersuit", "mpe2", "stable_baselines3", "sb3_contrib", "sb3_xrl"),
+}
+
+
+def get_state(generator: Any) -> bytes:
+    """A generator's state, in a form that can be compared."""
+    if isinstance(generator, np.random.BitGenerator):
+        return pickle.dumps(generator.state)
+    if isinstance(generator, np.random.RandomState):
+        return pickle.dumps(generator.get_state(legacy=False))
+    if isinstance(generator, random.Random):
+        return pickle.dumps(generator.getstate())
+    return generator.get_state().numpy().tobytes()
+
+
+def set_state(generator: Any, state: bytes) -> None:
+    if isinstance(generator, np.random.BitGenerator):
+        generator.state = pickle.loads(state)
+    elif isinstance(generator, np.random.RandomState):
+        generator.set_state(pickle.loads(state))
+    elif isinstance(generator, random.Random):
+        generator.setstate(pickle.loads(state))
+    else:
+        generator.set_state(th.frombuffer(bytearray(state), dtype=th.uint8))
+
+
+def reseed(generator: Any, seed: int, stream: int) -> None:
+    """Reseed in place, so that every object which holds this generator follows."""
+    seed = (seed + stream * 0x9E3779B97F4A7C15) % 2**64
+    if isinstance(generator, np.random.BitGenerator):
+        generator.state = _seeded_state(type(generator), seed)
+    elif isinstance(generator, np.random.RandomState):
+        generator.set_state(_seeded_state(type(generator._bit_generator), seed))
+    elif isinstance(generator, random.Random):
+        generator.seed(seed)
+    else:
+        generator.manual_seed(seed)
+
+
+def reseed_all(generators: Sequence[Any], seed: int) -> None:
+    """Give each generator its own stream. Those in one state, as SuperSuit's sticky actions are, stay in one."""
+    streams: dict[bytes, int] = {}
+    for generator, state in [(generator, get_state(generator)) for generator in generators]:
+        reseed(generator, seed, streams.setdefault(state, len(streams) + 1))
+
+
+@functools.lru_cache(maxsize=1024)
+def _seeded_state(kind: Any, seed: int) -> Any:
+    return kind(seed).state
+
+
+def own_generators(env: Any) -> list[Any]:
+    """The generators among an environment's attributes, at any depth."""
+    # Spaces under lru_cache, as PettingZoo advises, are no attribute.
+    spaces = [env.unwrapped.action_space(agent) for agent in env.unwrapped.possible_agents]
+    return [obj for obj in _walk([env, spaces], in_code=False) if isinstance(obj, GENERATORS)]
+
+
+def code_of(env: Any) -> list[Any]:
+    """The classes and functions that an environment is made of."""
+    return [obj for obj in _walk([env], in_code=False) if isinstance(obj, type | types.FunctionType)]
+
+
+class Ambient:
+    """The generators that all rollouts share: the global ones, and those that some code or closure holds.
+
+    Rollouts in lockstep would draw from them in turn. So those found in use are reseeded before each call.
+    """
+
+    def __init__(self, roots: Iterable[Any]) -> None:
+        shared = [random.random.__self__, np.random.random.__self__, th.default_generator]  # type: ignore[attr-defined]
+        found = [obj for obj in _walk(list(roots), in_code=True) if isinstance(obj, GENERATORS)]
+        devices = th.cuda.default_generators if th.cuda.is_initialized() else ()
+        self.generators = list({id(obj): obj for obj in (*shared, *found, *devices)}.values())
+        self.in_use: list[int] = []
+
+    def states(self) -> dict[int, bytes]:
+        return {index: get_state(generator) for index, generator in enumerate(self.generators)}
+
+    def moved_from(self, states: dict[int, bytes]) -> dict[int, bytes]:
+        """Those of the earlier states that no longer hold."""
+        return {index: state for index, state in states.items() if get_state(self.generators[index]) != state}
+
+    def set_states(self, states: dict[int, bytes]) -> None:
+        for index, state in states.items():
+            set_state(self.generators[index], state)
+
+    def reseed(self, seed: int, indices: Iterable[int] | None = None) -> None:
+        """Reseed the generators in use, or those given."""
+        for index in self.in_use if indices is None else indices:
+            reseed(self.generators[index], seed, -1 - index)
+
+    @contextmanager
+    def kept(self) -> Iterator[None]:
+        """Put every generator back as it was when the block ends."""
+        states = self.states()
+        try:
+            yield
+        finally:
+            self.set_states(states)
+
+
+def _walk(roots: list[Any], in_code: bool) -> Iterator[Any]:
+    """Every object that the roots reach, in a repeatable order."""
+    seen: dict[int, Any] = {}
+    stack = roots[::-1]
+    while stack:
+        obj = stack.pop()
+        if type(obj) not in _ATOMS and id(obj) not in seen and not isinstance(obj, _OPAQUE):
+            seen[id(obj)] = obj
+            yield obj
+            stack += reversed(_parts(obj, in_code))
+
+
+def _parts(obj: Any, in_code: bool) -> list[Any]:
+    if isinstance(obj, GENERATORS):
+        return []
+    if isinstance(obj, np.random.Generator):
+        return [obj.bit_generator]
+    if isinstance(obj, BaseAlgorithm):
+        return [obj.action_space]
+    if isinstance(obj, _CACHED_FUNCTION):
+        return [obj.__wrapped__]  # its cache holds every environment that ever called it
+    if isinstance(obj, type):
+        bases = [base for base in obj.__mro__ if in_code and not _is_library(base.__module__)]
+        return [value for base in bases for name, value in sorted(vars(base).items()) if name != "__dict__"]
+    if isinstance(obj, types.FunctionType):
+        named = _named_globals(obj) if in_code and not _is_library(obj.__module__) else []
+        return [obj.__closure__, obj.__defaults__, obj.__kwdefaults__, *named]
+    if in_code and isinstance(obj, AECEnv | ParallelEnv):
+        # As in ``lambda agent, observation: env.action_space(agent).sample()``.
+        return [obj.action_space(agent) for agent in getattr(obj, "possible_agents", ())]
+    if isinstance(obj, gym.Space):
+        _ = obj.np_random  # made on first use
+    if isinstance(obj, dict):
+        return list(obj.values())
+    if isinstance(obj, list | tuple):
+        return list(obj)
+    # Reading __dict__ makes it one referent, whether or not the interpreter had built it yet.
+    attributes = object.__getattribute__(obj, "__dict__") if type(obj).__dictoffset__ else None
+    return [attributes, *gc.get_referents(obj)]
+
+
+def _is_library(module: str | None) -> bool:
+    return (module or "").partition(".")[0] in _LIBRARIES
+
+
+def _named_globals(function: types.FunctionType) -> list[Any]:
+    """The globals that a function names, and what it names inside the user's own modules."""
+    names: list[str] = []
+    codes = [function.__code__]
+    for code in codes:
+        names += code.co_names
+        codes += [constant for constant in code.co_consts if isinstance(constant, types.CodeType)]
+    values = [function.__globals__.get(name) for name in names]
+    modules = [value for value in values if isinstance(value, types.ModuleType)]
+    return values + [vars(m).get(name) for m in modules if not _is_library(m.__name__) for name in names]

@@ -1,0 +1,113 @@
+"""The episode that the user is stepping, recorded so that its current state can be explained."""
+
+from __future__ import annotations
+
+import copy
+from typing import Any
+
+import numpy as np
+
+from sb3_xrl.agents.capture import CannotCapture, Capture, Copier
+from sb3_xrl.shapley.episodes import Episode, Way, take_state, ways_for
+from sb3_xrl.shapley.generators import Ambient
+from sb3_xrl.shapley.lanes import SeparateLanes
+from sb3_xrl.shapley.policies import Turn
+from sb3_xrl.shapley.record import Mismatch, Transition, digest, follow, global_state, record_step
+from sb3_xrl.shapley.rollouts import Engine
+from sb3_xrl.shapley.simulation import Simulation, simulate
+from sb3_xrl.shapley.snapshots import TAKERS, Replayed, Slot, Start
+from sb3_xrl.shapley.team import Team
+
+
+class Live:
+    """Steps the user's environment just as the user would have, and remembers how it got here."""
+
+    def __init__(self, env: Any, team: Team, ambient: Ambient) -> None:
+        self.simulation = simulate(env)
+        self.start: Start | None = None
+        self._team, self._ambient = team, ambient
+        self._ways = {way.name for way in ways_for(self.simulation)}
+        self._first: dict[str, Any] = {}
+
+    def reset(self, seed: int | None, options: dict | None) -> Any:
+        start = Start(seed, options)
+        if isinstance(self._first.get("capture"), CannotCapture):
+            # This episode will be replayed, and the last one may have left something that reset does not clear.
+            start = start._replace(make=_copier(self.simulation.env))
+        self.start, outcome = start.record(self.simulation, self._ambient)
+        self._transitions: list[Transition] = []
+        self._memory = self._team.first_memory()
+        self._keep_observations()
+        for name in self._ways & {"snapshot", "capture"}:
+            try:
+                self._first[name] = TAKERS[name](self.simulation)
+            except CannotCapture as fault:
+                self._first[name] = CannotCapture(str(fault))
+        return outcome
+
+    def step(self, actions: dict[Any, Any]) -> Any:
+        simulation = self.simulation
+        if self.start is None:
+            raise RuntimeError("Call reset() on the ShapleyExplainer before step().")
+        memory = self._remembering()
+        numbered = {simulation.numbers[agent]: action for agent, action in actions.items()}
+        transition, outcome = record_step(simulation, numbered, self._ambient, keep_observations=False)
+        self._memory = memory
+        self._transitions.append(transition)
+        self._keep_observations()
+        return outcome
+
+    def current_state(self, engine: Engine, way: Way) -> Episode:
+        """An episode of one verified state.
+
+        The real future is not known yet, and must not be played. So a scratch environment follows the real
+        episode from its start, and then goes on; the snapshot of the present must do as that one does.
+        """
+        assert self.start is not None
+        state = take_state(way, self.simulation, self._memory, self.start, self._transitions)
+        reference = self._followed(engine, way)
+        episode = Episode(transitions=[], states=[state._replace(step=0)])
+        for _ in episode.play(engine, reference, copy.deepcopy(self._memory), 0, way):
+            pass
+        episode.verify(engine, n_jobs=1)
+        episode.states = [state]
+        return episode
+
+    def _followed(self, engine: Engine, way: Way) -> Simulation:
+        assert self.start is not None
+        first = self._first.get("snapshot" if way.name == "batch" else way.name, Replayed(self.start, [], 0))
+        if isinstance(first, CannotCapture):
+            raise CannotCapture(str(first))
+        try:
+            reference = first.restore(Slot(), engine.bench)[0]
+            follow(reference, self._transitions, engine.bench.ambient)
+        except Mismatch:
+            raise
+        except Exception as error:  # a copy that lacks part of its state can fail in any way
+            raise Mismatch(f"it raised {error!r}") from error
+        if digest(global_state(reference)) != digest(global_state(self.simulation)):
+            raise Mismatch("it reached another state() than the real one")
+        return reference
+
+    def _remembering(self) -> dict[int, np.ndarray]:
+        """The recurrent policies' memory once they have seen the current observations."""
+        memory = copy.deepcopy(self._memory)
+        if memory:
+            lanes = SeparateLanes([self.simulation], self._ambient, [None])
+            is_recurrent = np.isin(np.arange(len(self._team.ids)), list(memory))
+            turn = Turn(lanes, np.zeros(1, dtype=int), memory, np.zeros(1, dtype=bool), self._ambient)
+            self._team.ask_policies(turn, lanes.due() & is_recurrent)
+        return memory
+
+    def _keep_observations(self) -> None:
+        # The user is handed the originals, and may write into them.
+        simulation = self.simulation
+        self.observed = simulation.observations
+        simulation.observations, simulation.masks = copy.deepcopy((simulation.observations, simulation.masks))
+
+
+def _copier(env: Any) -> Copier | None:
+    try:
+        return Copier(Capture(env, trust_hooks=True))
+    except CannotCapture:
+        return None

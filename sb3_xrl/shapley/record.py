@@ -1,0 +1,88 @@
+"""The record of a real episode, against which every way of returning to its states is checked."""
+
+from __future__ import annotations
+
+import copy
+import hashlib
+import pickle
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from sb3_xrl.shapley.generators import Ambient
+from sb3_xrl.shapley.simulation import Simulation, copy_action
+
+
+class Mismatch(Exception):
+    """A restored environment did not do what the real one did."""
+
+
+class Transition(NamedTuple):
+    """One real step.
+
+    :param ambient: the earlier state of each shared generator that the step drew from
+    :param digest: of the rewards, and of what the agents saw next
+    :param observations: what they saw next, kept only for checking a batch
+    """
+
+    actions: dict[int, Any]
+    ambient: dict[int, bytes]
+    digest: bytes
+    rewards: dict[int, float]
+    observations: dict[int, Any] | None
+
+
+def digest(value: Any) -> bytes:
+    """A fingerprint of nested arrays and numbers."""
+    hasher = hashlib.sha1(usedforsecurity=False)
+    stack = [value]
+    while stack:
+        item = stack.pop()
+        if isinstance(item, np.ndarray) and not item.dtype.hasobject:
+            hasher.update(item.tobytes())
+        elif item is None or isinstance(item, str | bytes | int | float | np.generic):
+            hasher.update(repr(item).encode())
+        elif isinstance(item, Mapping):
+            stack += item.values()
+        elif isinstance(item, list | tuple | np.ndarray):
+            stack += [len(item), *item]
+        else:
+            hasher.update(pickle.dumps(item))
+    return hasher.digest()
+
+
+def digest_of(simulation: Simulation) -> bytes:
+    paid = sorted(item for item in simulation.rewards.items() if item[1])
+    return digest(
+        [repr((simulation.due, simulation.is_over, paid)), simulation.observations, simulation.masks]
+    )
+
+
+def global_state(simulation: Simulation) -> Any:
+    """The environment's ``state()``, or None where it has none."""
+    try:
+        return simulation.env.unwrapped.state()
+    except (NotImplementedError, TypeError):  # TypeError: ``state`` is an attribute that holds data
+        return None
+
+
+def record_step(
+    simulation: Simulation, actions: dict[int, Any], ambient: Ambient, keep_observations: bool
+) -> tuple[Transition, Any]:
+    """Take a real step; return its record and the environment's own answer."""
+    actions = {agent: copy_action(action) for agent, action in actions.items()}
+    before = ambient.states()
+    outcome = simulation.step(actions)
+    seen = copy.deepcopy(simulation.observations) if keep_observations else None
+    drawn = ambient.moved_from(before)
+    return Transition(actions, drawn, digest_of(simulation), simulation.rewards, seen), outcome
+
+
+def follow(simulation: Simulation, transitions: Iterable[Transition], ambient: Ambient) -> None:
+    """Play the real actions, and raise unless all goes as it really did."""
+    for count, transition in enumerate(transitions, start=1):
+        ambient.set_states(transition.ambient)
+        simulation.step(transition.actions)
+        if digest_of(simulation) != transition.digest:
+            raise Mismatch(f"it left the real episode after {count} step{'s' * (count > 1)}")

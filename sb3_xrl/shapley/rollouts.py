@@ -1,0 +1,185 @@
+"""Playing coalitions to the end of the episode, many at a time."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch as th
+
+from sb3_xrl.agents import evaluating
+from sb3_xrl.shapley import generators, noise
+from sb3_xrl.shapley.estimators import Payoffs
+from sb3_xrl.shapley.generators import Ambient
+from sb3_xrl.shapley.lanes import BatchLanes, Lanes, SeparateLanes
+from sb3_xrl.shapley.policies import Memory, Turn
+from sb3_xrl.shapley.simulation import CycleSimulation, Simulation, layer_with
+from sb3_xrl.shapley.snapshots import BatchState, Bench, Slot, make_scratch
+from sb3_xrl.shapley.team import Team
+
+
+class State(NamedTuple):
+    """A state of interest.
+
+    :param step: its place in the episode's record
+    :param digest: of what the agents see in it
+    :param is_lean: whether to step it as a :class:`CycleSimulation`
+    """
+
+    snapshot: Any
+    memory: Memory
+    step: int
+    digest: bytes
+    is_lean: bool
+
+
+class Unit(NamedTuple):
+    """Rollouts that are stepped together. Units are the same for any number of workers, and so are the results."""
+
+    states: list[State]
+    coalitions: np.ndarray
+    seeds: np.ndarray
+    components: tuple[str, ...]
+
+
+class Engine:
+    """Runs rollouts. It is all that a worker needs.
+
+    :param code: the classes and functions of the environment, which may hold random generators
+    :param turns_per_step: how many of a simulation's steps count as one towards ``max_steps``
+    """
+
+    def __init__(
+        self, make: Callable[..., Any], code: list[Any], team: Team, max_steps: int, turns_per_step: int
+    ) -> None:
+        self.team, self.max_steps, self.turns_per_step = team, max_steps, turns_per_step
+        self._make, self._code = make, code
+        self._slots: list[Slot] = []
+
+    @functools.cached_property
+    def bench(self) -> Bench:
+        # The environment's generators come first, so that records made with those alone still fit.
+        return Bench(self._make, Ambient([*self._code, *self.team.user_code]))
+
+    @functools.cached_property
+    def batch_maker(self) -> Any:
+        env = make_scratch(self._make)
+        env.reset(seed=0)
+        return env
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Engine, (self._make, self._code, self.team, self.max_steps, self.turns_per_step)
+
+    @contextmanager
+    def isolated(self) -> Iterator[None]:
+        """Leave models, generators and torch as they were. One thread, so that sums round alike in any worker."""
+        with ExitStack() as stack:
+            stack.enter_context(self.bench.ambient.kept())
+            for model in self.team.models:
+                stack.enter_context(evaluating(model.policy))
+            stack.callback(th.set_num_threads, th.get_num_threads())
+            stack.callback(self._release_slots)
+            th.set_num_threads(1)
+            yield
+
+    def steps(self) -> Iterator[int]:
+        """Count an episode's steps, and refuse one that goes on too long."""
+        yield from range(self.max_steps * self.turns_per_step + 1)
+        raise ValueError(
+            f"An episode was still running after max_steps={self.max_steps} steps, and a return that is cut off "
+            "would be wrong. Give the environment a time limit, or pass a larger max_steps to ShapleyExplainer."
+        )
+
+    def restore(self, state: State, lane: int) -> tuple[Simulation, list[Any]]:
+        """A scratch simulation in this state, good until the lane is used again, and its generators."""
+        self._slots += [Slot() for _ in range(lane + 1 - len(self._slots))]
+        simulation, found = state.snapshot.restore(self._slots[lane], self.bench)
+        return CycleSimulation(simulation) if state.is_lean else simulation, found
+
+    def batch_lanes(
+        self, states: Sequence[State], rngs: list[Any], absent: np.ndarray, n_parts: int
+    ) -> BatchLanes:
+        batch = self.batch_maker.make_batch([state.snapshot.state for state in states], rngs, absent)
+        return BatchLanes(batch, len(states), self.batch_maker.possible_agents, n_parts)
+
+    def roll_out(self, unit: Unit) -> Payoffs:
+        ambient = self.bench.ambient
+        try:
+            # Each failure finds one more shared generator in use.
+            while (payoffs := self._try(unit)) is None:
+                pass
+        finally:
+            ambient.in_use = []
+        if not np.isfinite(payoffs.values).all():
+            raise ValueError(
+                "A rollout's return was not finite: the environment paid a reward of NaN or infinity."
+            )
+        return payoffs
+
+    def _try(self, unit: Unit) -> Payoffs | None:
+        team, ambient, n_lanes = self.team, self.bench.ambient, len(unit.seeds)
+        present = team.present(unit.coalitions)
+        sampled = np.full(n_lanes, bool(ambient.in_use))
+        is_batch = isinstance(unit.states[0].snapshot, BatchState)
+        lanes, own = (self._open_batch if is_batch else self._open_separate)(unit, present, sampled)
+        own_states = [[generators.get_state(generator) for generator in found] for found in own]
+        ambient.reseed(int(unit.seeds[0]))
+        idle = {index: state for index, state in ambient.states().items() if index not in ambient.in_use}
+        memory = {
+            a: np.concatenate([state.memory[a] for state in unit.states]) for a in unit.states[0].memory
+        }
+        returns = np.zeros((n_lanes, 1 + len(unit.components)))
+        latest: list[dict[int, Any]] = [{} for _ in range(n_lanes)]
+        for step in self.steps():
+            # A generator in use nearly always shows itself at once, so later steps need not look.
+            if (step == 1 or lanes.is_over) and (drawn := ambient.moved_from(idle)):
+                ambient.in_use += drawn
+                return None
+            if lanes.is_over:
+                break
+            turn = Turn(lanes, noise.mix(unit.seeds, step), memory, sampled, ambient)
+            stepped, rewards = lanes.step(team.act(turn, present, latest), turn.seeds)
+            returns[stepped] += team.earn(rewards)
+            if self.turns_per_step == 1:
+                latest = [{} for _ in range(n_lanes)] if team.has_imitators else latest
+        for lane in np.flatnonzero(~sampled):
+            sampled[lane] = [generators.get_state(generator) for generator in own[lane]] != own_states[lane]
+        return Payoffs(returns, sampled)
+
+    def _open_separate(
+        self, unit: Unit, present: np.ndarray, sampled: np.ndarray
+    ) -> tuple[Lanes, list[list]]:
+        simulations, own = [], []
+        for lane, (state, seed) in enumerate(zip(unit.states, unit.seeds.tolist(), strict=True)):
+            simulation, found = self.restore(state, lane)
+            generators.reseed_all(found, seed)
+            if (layer := layer_with(simulation.env, "reseed")) is not None:
+                layer.reseed(seed % 2**31)
+                sampled[lane] = True
+            if self.team.switched_off.any():
+                absent = np.flatnonzero(self.team.switched_off & ~present[lane])
+                layer_with(simulation.env, "set_absent").set_absent(
+                    [simulation.ids[agent] for agent in absent]
+                )
+            simulations.append(simulation)
+            own.append(found)
+        watched = self.team.watched(present)
+        return SeparateLanes(simulations, self.bench.ambient, watched, unit.components, self.team.paid), own
+
+    def _open_batch(self, unit: Unit, present: np.ndarray, sampled: np.ndarray) -> tuple[Lanes, list[list]]:
+        rngs = [np.random.default_rng(seed) for seed in unit.seeds.tolist()]
+        before = [rng.bit_generator.state for rng in rngs]
+        lanes = self.batch_lanes(unit.states, rngs, self.team.switched_off & ~present, len(unit.components))
+        # A batch may draw all its numbers at the start.
+        sampled |= [rng.bit_generator.state != state for rng, state in zip(rngs, before, strict=True)]
+        return lanes, [[rng.bit_generator] for rng in rngs]
+
+    def _release_slots(self) -> None:
+        # An lru_cache on a method may hold these objects for ever, but it need not hold what was in them.
+        for slot in self._slots:
+            for shell in slot.shells.values():
+                vars(shell).clear()
+        self._slots = []

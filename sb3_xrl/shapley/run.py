@@ -1,0 +1,106 @@
+"""One call of an ``explain`` method, from verified states to its result."""
+
+from __future__ import annotations
+
+import os
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager
+from importlib import metadata
+from typing import Any, Literal
+
+import numpy as np
+from tqdm.auto import tqdm
+
+from sb3_xrl.results import ShapleyValues
+from sb3_xrl.shapley.checkpoint import Checkpoint
+from sb3_xrl.shapley.episodes import Episode
+from sb3_xrl.shapley.estimators import Estimate, Plan
+from sb3_xrl.shapley.record import digest
+from sb3_xrl.shapley.rollouts import Engine
+from sb3_xrl.shapley.scheduler import Job, Scheduler
+
+_BAR = "{desc}: {percentage:3.0f}%|{bar}| [{elapsed}<{remaining}]"
+
+
+class Run:
+    """
+    :param settings: what the result records, and what a checkpoint must match
+    :param with_components: whether to split the credit by reward component, where there are any
+    """
+
+    def __init__(
+        self, engine: Engine, plan: Plan, settings: dict[str, Any], n_jobs: int | None, with_components: bool
+    ) -> None:
+        self.engine, self.plan, self.settings, self._n_jobs = engine, plan, settings, n_jobs
+        self._with_components = with_components and bool(engine.team.paid)
+        self._components: dict[str, None] = {}
+        self._methods: set[str] = set()
+        self._n_rollouts, self._is_exact = 0, True
+
+    @contextmanager
+    def started(self, checkpoint: str | os.PathLike[str] | None, progress_bar: bool | None) -> Iterator[Run]:
+        with ExitStack() as stack:
+            stack.enter_context(self.engine.isolated())
+            store = None
+            if checkpoint is not None:
+                identity = {"weights": self._weights(), "sb3_xrl": metadata.version("sb3_xrl")}
+                store = stack.enter_context(closing(Checkpoint(checkpoint, self.settings | identity)))
+            disable, delay = (None, 2) if progress_bar is None else (not progress_bar, 0)
+            bar = stack.enter_context(
+                tqdm(total=1, desc="Shapley values", bar_format=_BAR, disable=disable, delay=delay)
+            )
+
+            def advance(share: float) -> None:
+                bar.update(min(share, 1 - bar.n))
+
+            self._scheduler = Scheduler(self.engine, self.plan, self._n_jobs, store, advance)
+            yield self
+            advance(1)
+
+    def estimate(
+        self, episodes: Sequence[Episode], seeds: Sequence[int], share: float
+    ) -> list[list[Estimate]]:
+        """The estimates of each episode's states.
+
+        :param share: each episode's part of the progress bar
+        """
+        jobs = []
+        for episode, seed in zip(episodes, seeds, strict=True):
+            jobs += [
+                Job(state, (seed, state.step, 1), share / len(episode.states)) for state in episode.states
+            ]
+            self._components |= episode.components if self._with_components else {}
+        estimates = self._scheduler.estimate(jobs, tuple(self._components))
+        self._methods |= {each.method for each in estimates}
+        self._n_rollouts += sum(each.n_rollouts for each in estimates)
+        self._is_exact &= all(each.exact for each in estimates)
+        remaining = iter(estimates)
+        return [[next(remaining) for _ in episode.states] for episode in episodes]
+
+    def result(
+        self, scope: Literal["state", "episode", "global"], restore: str, **fields: Any
+    ) -> ShapleyValues:
+        tolerance, largest = self.settings["tolerance"], np.max(fields["stderr"])
+        if tolerance is not None and not largest <= tolerance:
+            remedy = "n_episodes" if scope == "global" else "budget"
+            message = (
+                f"The largest standard error is {largest:.3g}, above tolerance={tolerance}. Raise {remedy}."
+            )
+            warnings.warn(message, stacklevel=3)
+        return ShapleyValues(
+            players=self.engine.team.players,
+            scope=scope,
+            n_rollouts=self._n_rollouts,
+            exact=self._is_exact and scope != "global",
+            method=max(self._methods),  # "regression", if any state needed it
+            restore=restore,
+            components=tuple(self._components),
+            settings=self.settings,
+            **fields,
+        )
+
+    def _weights(self) -> str:
+        models = self.engine.team.models
+        tensors = [tensor for model in models for tensor in model.policy.state_dict().values()]
+        return digest([tensor.cpu().numpy() for tensor in tensors]).hex()

@@ -1,0 +1,109 @@
+"""Feeding the estimators of many states from shared units of rollouts."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from sb3_xrl.shapley.checkpoint import Checkpoint
+from sb3_xrl.shapley.estimators import Estimate, Payoffs, Plan, Request
+from sb3_xrl.shapley.estimators.game import ROUND_LIMIT
+from sb3_xrl.shapley.rollouts import Engine, State, Unit
+from sb3_xrl.shapley.snapshots import BatchState
+from sb3_xrl.shapley.workers import run_all
+
+_LANES, _BATCH_LANES = 32, 2048
+_ROLLOUTS_IN_FLIGHT = 2**17
+
+
+class Job(NamedTuple):
+    """A state to explain, the seed of its estimator, and its share of the progress bar."""
+
+    state: State
+    seed: Sequence[int]
+    weight: float
+
+
+class Scheduler:
+    def __init__(
+        self,
+        engine: Engine,
+        plan: Plan,
+        n_jobs: int | None,
+        checkpoint: Checkpoint | None,
+        advance: Callable[[float], object],
+    ) -> None:
+        self._engine, self._plan, self._n_jobs = engine, plan, n_jobs
+        self._checkpoint, self._advance = checkpoint, advance
+        self._n_units = 0
+        self._unshown = np.zeros(0)
+
+    def estimate(self, jobs: list[Job], components: tuple[str, ...]) -> list[Estimate]:
+        """Each state's estimate. The states must all be restored in one way."""
+        width = _ROLLOUTS_IN_FLIGHT // min(self._plan.budget, ROUND_LIMIT)
+        windows = (jobs[start : start + width] for start in range(0, len(jobs), width))
+        return [estimate for window in windows for estimate in self._estimate_together(window, components)]
+
+    def _estimate_together(self, jobs: list[Job], components: tuple[str, ...]) -> list[Estimate]:
+        estimators = [self._plan.start(np.random.default_rng(job.seed)) for job in jobs]
+        requests = {index: next(estimator) for index, estimator in enumerate(estimators)}
+        estimates: dict[int, Estimate] = {}
+        self._unshown = np.array([job.weight for job in jobs], dtype=float)
+        while requests:
+            for index, payoffs in self._answer(jobs, requests, components).items():
+                try:
+                    requests[index] = estimators[index].send(payoffs)
+                except StopIteration as stop:
+                    del requests[index]
+                    estimates[index] = stop.value
+                    self._show(jobs, [index], np.ones(1))
+        return [estimates[index] for index in range(len(jobs))]
+
+    def _answer(
+        self, jobs: list[Job], requests: dict[int, Request], components: tuple[str, ...]
+    ) -> dict[int, Payoffs]:
+        counts = [len(request.seeds) for request in requests.values()]
+        owners = np.repeat(list(requests), counts).tolist()
+        coalitions, seeds = map(np.concatenate, zip(*requests.values(), strict=True))
+        size = _BATCH_LANES if isinstance(jobs[0].state.snapshot, BatchState) else _LANES
+        parts = [slice(start, start + size) for start in range(0, len(owners), size)]
+        units = [Unit([jobs[i].state for i in owners[p]], coalitions[p], seeds[p], components) for p in parts]
+        answers, budget = [], self._plan.budget
+        for payoffs, part in zip(self._play(units), parts, strict=True):
+            answers.append(payoffs)
+            # A rollout that drew no random number will not be repeated.
+            once = budget if self._plan.method == "paired" else 2**self._plan.n_players
+            self._show(jobs, owners[part], np.where(payoffs.sampled, 1 / budget, 1 / min(once, budget)))
+        values, sampled = (
+            np.split(np.concatenate(a), np.cumsum(counts)[:-1]) for a in zip(*answers, strict=True)
+        )
+        return dict(zip(requests, map(Payoffs, values, sampled), strict=True))
+
+    def _show(self, jobs: list[Job], indices: list[int], fractions: np.ndarray) -> None:
+        shares = np.bincount(indices, fractions, len(jobs)) * [job.weight for job in jobs]
+        shares = np.minimum(shares, self._unshown)
+        self._unshown -= shares
+        self._advance(shares.sum())
+
+    def _play(self, units: list[Unit]) -> Iterator[Payoffs]:
+        checkpoint, position = self._checkpoint, 0
+        while checkpoint and position < len(units):
+            if (stored := checkpoint.get(self._n_units, units[position])) is None:
+                break
+            # Settings cannot describe an environment or a function in full, so units 0, 1, 2, 4, 8 ... are
+            # played again to see what they do.
+            is_checked = self._n_units.bit_count() <= 1
+            if is_checked and not np.allclose(stored.values, self._engine.roll_out(units[position]).values):
+                raise checkpoint.refusal(
+                    "its rollouts had other returns, so the environment or a policy has changed"
+                )
+            self._n_units, position = self._n_units + 1, position + 1
+            yield stored
+        played = run_all(Engine.roll_out, self._engine, units[position:], self._n_jobs)
+        for payoffs, unit in zip(played, units[position:], strict=True):
+            if checkpoint:
+                checkpoint.put(self._n_units, unit, payoffs)
+            self._n_units += 1
+            yield payoffs

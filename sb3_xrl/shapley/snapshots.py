@@ -1,0 +1,156 @@
+"""The ways of returning to a state."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from gymnasium import spaces
+from stable_baselines3.common.preprocessing import is_image_space
+
+from sb3_xrl.agents.capture import Capture, Copier
+from sb3_xrl.shapley import generators
+from sb3_xrl.shapley.generators import Ambient
+from sb3_xrl.shapley.record import Mismatch, Transition, digest_of, follow
+from sb3_xrl.shapley.simulation import Simulation, layer_with, layers, simulate
+
+SNAPSHOT_METHODS = ("get_state", "set_state")
+
+
+@dataclass
+class Slot:
+    """What one rollout leaves for the next to use again."""
+
+    shells: dict[Any, Any] = field(default_factory=dict)
+    core: Any = None
+
+
+class Bench(NamedTuple):
+    """Where scratch environments come from. They are never closed: that would quit pygame for the user's too."""
+
+    make: Callable[..., Any]
+    ambient: Ambient
+
+
+def make_scratch(make: Callable[..., Any], slot: Slot | None = None) -> Any:
+    env = make(slot.shells) if slot and isinstance(make, Copier) else make()
+    for layer in layers(env):
+        if vars(layer).get("render_mode") == "human":
+            layer.render_mode = "rgb_array"
+    return env
+
+
+class Captured:
+    """A copy of all the environment's attributes."""
+
+    def __init__(self, simulation: Simulation) -> None:
+        self._capture = Capture(
+            simulation, share_surfaces=not _observes_pixels(simulation), collect=generators.GENERATORS
+        )
+
+    def restore(self, slot: Slot, bench: Bench) -> tuple[Simulation, list[Any]]:
+        """The simulation in this state, and its generators."""
+        return self._capture.restore(slot.shells)
+
+
+class OwnSnapshot:
+    """The environment's ``get_state()``, with a capture of any wrappers around it."""
+
+    def __init__(self, simulation: Simulation) -> None:
+        core = layer_with(simulation.env, *SNAPSHOT_METHODS)
+        self._capture = Capture(
+            (simulation, core.get_state()), trust_hooks=True, leave_out=core, collect=generators.GENERATORS
+        )
+        # get_state() need not cover the generators, but checking it against the real episode needs them.
+        self._generator_states = [generators.get_state(found) for found in generators.own_generators(core)]
+
+    def restore(self, slot: Slot, bench: Bench) -> tuple[Simulation, list[Any]]:
+        if slot.core is None:
+            env = make_scratch(bench.make)
+            env.reset(seed=0)
+            slot.core = layer_with(env, *SNAPSHOT_METHODS)
+        (simulation, state), outside = self._capture.restore(slot.shells, stand_in=slot.core)
+        slot.core.set_state(state)
+        inside = generators.own_generators(slot.core)
+        if len(inside) == len(self._generator_states):
+            for generator, saved in zip(inside, self._generator_states, strict=True):
+                generators.set_state(generator, saved)
+        return simulation, list({id(found): found for found in (*inside, *outside)}.values())
+
+
+class BatchState:
+    """The environment's ``get_state()``, to be one row of its own batch."""
+
+    def __init__(self, simulation: Simulation) -> None:
+        self.state = copy.deepcopy(simulation.env.get_state())
+        self.rng = copy.deepcopy(getattr(simulation.env, "np_random", None))
+
+
+class Start(NamedTuple):
+    """How an episode began.
+
+    :param make: makes the environment as it was before the reset; None for the bench's
+    :param scramble: whether all its generators were seeded too, in case ``reset`` ignores some
+    :param ambient: the earlier state of each shared generator that the reset drew from
+    """
+
+    seed: int | None
+    options: dict | None
+    make: Callable[..., Any] | None = None
+    scramble: bool = False
+    ambient: dict[int, bytes] = {}  # noqa: RUF012 (never changed)
+    digest: bytes = b""
+
+    def prepare(self, slot: Slot | None, bench: Bench) -> Simulation:
+        """The simulation, ready for its reset."""
+        simulation = simulate(make_scratch(self.make or bench.make, slot))
+        if self.scramble and self.seed is not None:
+            for stream, generator in enumerate(generators.own_generators(simulation.env)):
+                generators.reseed(generator, self.seed, stream)
+        return simulation
+
+    def record(self, simulation: Simulation, ambient: Ambient) -> tuple[Start, Any]:
+        """Really reset; return the full record and the environment's own answer."""
+        before, options = ambient.states(), copy.deepcopy(self.options)
+        outcome = simulation.reset(self.seed, self.options)
+        drawn = ambient.moved_from(before)
+        return self._replace(options=options, ambient=drawn, digest=digest_of(simulation)), outcome
+
+
+class Replayed(NamedTuple):
+    """A new environment, reset as the real one was and given its first ``length`` actions."""
+
+    start: Start
+    transitions: list[Transition]
+    length: int
+
+    def restore(self, slot: Slot, bench: Bench) -> tuple[Simulation, list[Any]]:
+        simulation = self.start.prepare(slot, bench)
+        bench.ambient.set_states(self.start.ambient)
+        simulation.reset(self.start.seed, copy.deepcopy(self.start.options))
+        if digest_of(simulation) != self.start.digest:
+            advice = " (reset with a seed)" if self.start.seed is None else ""
+            raise Mismatch(f"it began another episode{advice}")
+        follow(simulation, self.transitions[: self.length], bench.ambient)
+        return simulation, generators.own_generators(simulation.env)
+
+
+Snapshot = Captured | OwnSnapshot | Replayed
+TAKERS: dict[str, Callable[[Simulation], Any]] = {
+    "batch": BatchState,
+    "snapshot": OwnSnapshot,
+    "capture": Captured,
+}
+
+
+def _observes_pixels(simulation: Simulation) -> bool:
+    core = simulation.env.unwrapped
+    return any(_holds_image(core.observation_space(agent)) for agent in core.possible_agents[:1])
+
+
+def _holds_image(space: spaces.Space) -> bool:
+    if isinstance(space, spaces.Dict):
+        return any(map(_holds_image, space.values()))
+    return is_image_space(space)

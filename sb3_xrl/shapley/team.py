@@ -1,0 +1,148 @@
+"""The game's rules: who the players are, how each agent acts when present or absent, and what the team earns."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Mapping
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from sb3_xrl.shapley.absence import SwitchedOff, Teammate, make_absences
+from sb3_xrl.shapley.generators import Ambient
+from sb3_xrl.shapley.lanes import Move, actions_by_lane
+from sb3_xrl.shapley.policies import Actor, FunctionActor, Memory, ModelActor, Turn, make_policies
+from sb3_xrl.shapley.simulation import Simulation
+
+
+class Team:
+    """See :class:`~sb3_xrl.shapley.ShapleyExplainer` for the arguments."""
+
+    def __init__(
+        self, env: Any, policy: Any, absent: Any, players: Any, reward: Any, deterministic: bool
+    ) -> None:
+        self.ids: list[Hashable] = list(env.possible_agents)
+        groups = _groups(players, self.ids)
+        self.players = tuple(groups)
+        self._membership = np.array([[agent in group for agent in self.ids] for group in groups.values()])
+        members = np.flatnonzero(self._membership.any(axis=0)).tolist()
+        self.policies = make_policies(policy, env, deterministic)
+        self.absences = make_absences(absent, env, members)
+        self.switched_off = np.array(
+            [isinstance(self.absences.get(a), SwitchedOff) for a in range(len(self.ids))]
+        )
+        self.has_imitators = any(isinstance(actor, Teammate) for actor in self.absences.values())
+        self._always_watched = np.array(
+            [
+                agent not in self.absences
+                or self.absences[agent].needs_observations
+                or isinstance(env.observation_space(name), spaces.Dict)  # it may hold the action mask
+                for agent, name in enumerate(self.ids)
+            ]
+        )
+        self.reward = reward
+        # The agents whose rewards are added up; none if a function computes the team's.
+        self.paid = _paid_agents(reward, self.ids, members)
+
+    @property
+    def models(self) -> list[Any]:
+        """The SB3 models, once each."""
+        return [actor.agent.model for actor in dict.fromkeys(self.policies) if isinstance(actor, ModelActor)]
+
+    @property
+    def user_code(self) -> list[Any]:
+        """What may hold random generators of its own."""
+        actors = [
+            actor for actor in (*self.policies, *self.absences.values()) if not isinstance(actor, ModelActor)
+        ]
+        return [self.reward, *(getattr(a, "function", None) or getattr(a, "policy", None) for a in actors)]
+
+    def present(self, coalitions: np.ndarray) -> np.ndarray:
+        """(coalitions, agents): who follows its policy. Agents that belong to no player always do."""
+        return ~(~coalitions @ self._membership)
+
+    def watched(self, present: np.ndarray) -> list[set[int] | None]:
+        """For each lane, the agents whose observations are needed."""
+        return [set(np.flatnonzero(row).tolist()) for row in present | self._always_watched]
+
+    def first_memory(self) -> Memory:
+        """Each recurrent agent's state at the start of an episode, as a batch of one."""
+        return {
+            agent: state
+            for agent, actor in enumerate(self.policies)
+            if isinstance(actor, ModelActor) and (state := actor.agent.initial_state(1)) is not None
+        }
+
+    def act(self, turn: Turn, present: np.ndarray, latest: list[dict[int, Any]]) -> list[Move]:
+        """Every due agent's action.
+
+        :param latest: the last action of each present agent in each lane, for teammates to copy; updated in place
+        """
+        due = turn.lanes.due()
+        moves = self.ask_policies(turn, due & present)
+        if self.has_imitators:
+            for known, new in zip(latest, actions_by_lane(moves, len(latest)), strict=True):
+                known.update(new)
+        absent = due & ~present
+        for agent in np.flatnonzero(absent.any(axis=0)).tolist():
+            actor, lanes = self.absences[agent], np.flatnonzero(absent[:, agent])
+            if isinstance(actor, Teammate):
+                moves.append(actor.imitate(turn, agent, lanes, latest))
+            else:
+                moves += actor.act(turn, {agent: lanes})
+        return moves
+
+    def ask_policies(self, turn: Turn, acting: np.ndarray) -> list[Move]:
+        wanted: dict[Actor, dict[int, np.ndarray]] = {}
+        for agent in np.flatnonzero(acting.any(axis=0)).tolist():
+            wanted.setdefault(self.policies[agent], {})[agent] = np.flatnonzero(acting[:, agent])
+        return [move for actor, lanes in wanted.items() for move in actor.act(turn, lanes)]
+
+    def check_functions(self, simulation: Simulation, ambient: Ambient) -> None:
+        for agent in simulation.due:
+            for actor in (self.policies[agent], self.absences.get(agent)):
+                if isinstance(actor, FunctionActor):
+                    actor.check_repeats(agent, simulation.observations[agent], ambient)
+
+    def earn(self, rewards: np.ndarray) -> np.ndarray:
+        """The team's reward, (lanes, columns), from the agents', (lanes, agents, columns)."""
+        if self.paid:
+            return rewards[:, self.paid].sum(axis=1) / (len(self.paid) if self.reward == "mean" else 1)
+        by_agent = [dict(zip(self.ids, row, strict=True)) for row in rewards[..., 0].tolist()]
+        return np.array([float(self.reward(each)) for each in by_agent]).reshape(-1, 1)
+
+
+def _groups(players: Any, ids: list[Hashable]) -> dict[Hashable, list[Hashable]]:
+    """Each player's agents. An entry is an agent if it is one's id, even a tuple; else it is a group."""
+
+    def is_group(entry: Any) -> bool:
+        return entry not in ids and isinstance(entry, list | tuple | set | frozenset)
+
+    if players is None:
+        players = ids
+    if isinstance(players, str):
+        raise TypeError(f"players is a list of agents or a dict of groups; for one agent, use [{players!r}].")
+    if isinstance(players, Mapping):
+        entries = list(players.items())
+    else:
+        entries = [(" + ".join(map(str, each)) if is_group(each) else each, each) for each in players]
+    groups = [(name, list(entry) if is_group(entry) else [entry]) for name, entry in entries]
+    members = [agent for _, group in groups for agent in group]
+    if unknown := [agent for agent in members if agent not in ids]:
+        raise ValueError(f"players names {unknown}, but the agents are {ids}.")
+    if len(set(members)) < len(members) or not groups or not all(group for _, group in groups):
+        raise ValueError(f"players needs at least one agent in each player, and none twice; got {players}.")
+    return dict(groups)
+
+
+def _paid_agents(reward: Any, ids: list[Hashable], members: list[int]) -> list[int]:
+    if reward in ("mean", "sum"):
+        return members
+    if reward in ids:
+        return [ids.index(reward)]
+    if callable(reward):
+        return []
+    raise ValueError(
+        f"reward must be 'mean', 'sum', one of the agents {ids}, or a function of the dict of the agents' "
+        f"rewards; got {reward!r}."
+    )

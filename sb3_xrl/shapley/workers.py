@@ -1,0 +1,61 @@
+"""Running an engine's work here, on other cores or on a cluster."""
+
+from __future__ import annotations
+
+import io
+import math
+import pickle
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import cloudpickle
+from joblib import Parallel, delayed, effective_n_jobs
+from stable_baselines3.common.base_class import BaseAlgorithm
+
+from sb3_xrl.shapley.rollouts import Engine
+
+# The global generators belong to the process, and a Dask worker may have several threads.
+_ONE_AT_A_TIME = threading.Lock()
+_TRAINING_PARTS = ("env", "replay_buffer", "rollout_buffer", "_logger")
+
+
+def run_all(
+    function: Callable[[Engine, Any], Any], engine: Engine, items: Sequence[Any], n_jobs: int | None
+) -> Iterator[Any]:
+    """Yield ``function(engine, item)`` for each item, in order."""
+    n_workers = effective_n_jobs(n_jobs)
+    if n_workers == 1 or len(items) <= 1:
+        yield from (function(engine, item) for item in items)
+        return
+    size = min(8, math.ceil(len(items) / (2 * n_workers)))
+    # One pickle holds the engine and its items, so that what they share is still shared in the worker.
+    parcels = (_pack((function, engine, items[start : start + size])) for start in range(0, len(items), size))
+    for results in Parallel(n_jobs, return_as="generator", batch_size=1)(map(delayed(_work), parcels)):
+        yield from results
+
+
+def _work(parcel: bytes) -> list[Any]:
+    with _ONE_AT_A_TIME:
+        function, engine, items = pickle.loads(parcel)
+        with engine.isolated():
+            return [function(engine, item) for item in items]
+
+
+def _pack(work: Any) -> bytes:
+    stream = io.BytesIO()
+    try:
+        _Pickler(stream).dump(work)
+    except (TypeError, pickle.PicklingError) as error:
+        raise ValueError(
+            f"The environment or a policy cannot be sent to a worker ({error}). Pass a function that makes the "
+            "environment, keep open files and connections out of policies, or use n_jobs=1."
+        ) from error
+    return stream.getvalue()
+
+
+class _Pickler(cloudpickle.Pickler):
+    def reducer_override(self, obj: Any) -> Any:
+        if isinstance(obj, BaseAlgorithm):
+            return object.__new__, (type(obj),), vars(obj) | dict.fromkeys(_TRAINING_PARTS)
+        return super().reducer_override(obj)
