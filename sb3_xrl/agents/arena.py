@@ -79,7 +79,7 @@ class OneEnv(DummyVecEnv):
 
     def step_wait(self) -> Any:
         observation, reward, terminated, truncated, info = self.envs[0].step(self.actions[0])
-        if np.size(reward) != 1:
+        if isinstance(reward, np.ndarray) and reward.size != 1:
             raise ValueError(f"The reward is the vector {reward}. Wrap the environment in RewardComponents.")
         info = {**info, "TimeLimit.truncated": truncated and not terminated}
         if terminated or truncated:
@@ -87,7 +87,7 @@ class OneEnv(DummyVecEnv):
             observation, self.reset_infos[0] = self.envs[0].reset()
         self._save_obs(0, observation)
         observations = self.buf_obs.get(None, self.buf_obs)
-        rewards = np.array(reward, dtype=float).reshape(1)
+        rewards = np.array(reward, np.float32, ndmin=1)
         return batches.each(np.copy, observations), rewards, np.array([bool(terminated or truncated)]), [info]
 
 

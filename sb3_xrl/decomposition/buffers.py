@@ -20,9 +20,10 @@ NEXT_POLICY_KEY = "next_action_probabilities"
 class ComponentSamples(NamedTuple):
     """A batch of transitions of up to n steps.
 
-    :param rewards: (batch, components), discounted and summed over the steps
-    :param discounts: (batch, 1), the weight of the next state's value: 0 after termination
-    :param next_policy: (batch, actions), a fixed policy's probabilities in the next state, if they are kept
+    :param actions: (batch, 1, 1)
+    :param rewards: (batch, components, 1), discounted and summed over the steps
+    :param discounts: (batch, 1, 1), the weight of the next state's value: 0 after termination
+    :param next_policy: (batch, actions, 1), a fixed policy's probabilities in the next state, if they are kept
     """
 
     observations: Any
@@ -97,7 +98,9 @@ class ComponentReplayBuffer(ReplayBuffer):
             raise ValueError(
                 f"The replay buffer holds the components {self.components}, but the model's are {components}."
             )
-        self.component_rewards = self.component_rewards[..., [self.components.index(c) for c in components]]
+        self.component_rewards = self.component_rewards.take(
+            [self.components.index(c) for c in components], axis=2
+        )
         self.components = tuple(components)
 
     def _keep_cut_observations(self, position: int) -> None:
@@ -111,45 +114,51 @@ class ComponentReplayBuffer(ReplayBuffer):
         self, batch_inds: np.ndarray, env: VecNormalize | None = None
     ) -> ComponentSamples:
         # SB3 draws the environments inside this method, so the components cannot be looked up beside it.
-        lanes = np.random.randint(self.n_envs, size=len(batch_inds)) if self.n_envs > 1 else 0 * batch_inds
-        last, rewards = batch_inds, self._rewards(batch_inds, lanes, env)
-        discounts = np.full(len(last), self.gamma, dtype=np.float32)
+        slots = batch_inds * self.n_envs
+        if self.n_envs > 1:
+            slots += np.random.randint(self.n_envs, size=len(slots))
+        last, rewards = slots, self._rewards(slots, env)
+        discounts = np.full(len(slots), self.gamma, dtype=np.float32)
         for _ in range(self.n_steps - 1):
-            following = (last + 1) % self.buffer_size
-            goes_on = (self.dones[last, lanes] == 0) & (following != self.pos)
+            following = (last + self.n_envs) % self.dones.size
+            goes_on = (self.dones.take(last) == 0) & (following // self.n_envs != self.pos)
             last = np.where(goes_on, following, last)
-            rewards += (discounts * goes_on)[:, None] * self._rewards(last, lanes, env)
+            rewards += (discounts * goes_on)[:, None] * self._rewards(last, env)
             discounts[goes_on] *= self.gamma
-        discounts[self.dones[last, lanes] > self.timeouts[last, lanes]] = 0
-        observations = each(lambda stored: stored[batch_inds, lanes], self.observations)
-        columns = (
-            self._normalize_obs(observations, env),
-            self.actions[batch_inds, lanes].astype(np.int64, copy=False),
-            self._normalize_obs(self._next_observations(last, lanes), env),
-            rewards,
-            discounts[:, None],
-            None if self.next_policy is None else self.next_policy[last, lanes],
+        discounts[self.dones.take(last) > self.timeouts.take(last)] = 0
+        return ComponentSamples(
+            each(self._tensor, self._normalize_obs(_rows(self.observations, slots), env)),
+            self._tensor(self.actions.take(slots).astype(np.int64, copy=False)[:, None, None]),
+            each(self._tensor, self._normalize_obs(self._next_observations(last), env)),
+            self._tensor(rewards[:, :, None]),
+            self._tensor(discounts[:, None, None]),
+            None if self.next_policy is None else self._tensor(_rows(self.next_policy, last)[:, :, None]),
         )
-        return ComponentSamples(*(each(self._tensor, column) for column in columns))
 
     def _tensor(self, array: np.ndarray) -> th.Tensor:
-        return th.from_numpy(array).to(self.device)
+        return th.from_numpy(array) if self.device.type == "cpu" else th.as_tensor(array, device=self.device)
 
-    def _next_observations(self, positions: np.ndarray, lanes: np.ndarray) -> Any:
+    def _next_observations(self, slots: np.ndarray) -> Any:
         if not self.optimize_memory_usage:
-            return each(lambda stored: stored[positions, lanes], self.next_observations)
-        observations = self.observations[(positions + 1) % self.buffer_size, lanes]
-        for row in np.flatnonzero(self.timeouts[positions, lanes]):
-            observations[row] = self._cut_observations[positions[row]][lanes[row]]
+            return _rows(self.next_observations, slots)
+        observations = _rows(self.observations, (slots + self.n_envs) % self.dones.size)
+        for row in np.flatnonzero(self.timeouts.take(slots)):
+            position, lane = divmod(slots[row], self.n_envs)
+            observations[row] = self._cut_observations[position][lane]
         return observations
 
-    def _rewards(self, positions: np.ndarray, lanes: np.ndarray, env: VecNormalize | None) -> np.ndarray:
-        rewards = self.component_rewards[positions, lanes]
+    def _rewards(self, slots: np.ndarray, env: VecNormalize | None) -> np.ndarray:
+        rewards = _rows(self.component_rewards, slots)
         if env is not None and env.norm_reward:
             # Where VecNormalize clips the scalar, the components shrink in proportion.
-            unclipped = np.abs(self.rewards[positions, lanes]) / env.clip_reward
+            unclipped = np.abs(self.rewards.take(slots)) / env.clip_reward
             rewards /= np.maximum(reward_scale(env), unclipped)[:, None]
         return rewards
+
+
+def _rows(stored: Any, slots: np.ndarray) -> Any:
+    """The entries of (positions, environments, ...) arrays at ``position * n_envs + environment``."""
+    return each(lambda array: array.reshape(-1, *array.shape[2:]).take(slots, axis=0), stored)
 
 
 class DictComponentReplayBuffer(ComponentReplayBuffer, DictReplayBuffer):  # type: ignore[misc]

@@ -110,13 +110,15 @@ class DecomposedCritic(RDDQN):
         actions = self._followed.exploratory_actions()
         return actions, actions
 
-    def _sample(self, batch_size: int) -> ComponentSamples:
+    def _set_value_scale(self) -> None:
         buffer = self.replay_buffer
         if self._n_updates == 0:
             # Learn values of about unit size, whatever the environment's units.
             typical = float(np.sqrt(np.square(buffer.component_rewards[: buffer.size()]).sum(axis=-1).mean()))
             self.q_net.value_scale.fill_((typical or 1.0) / np.sqrt(max(1 - self.gamma, 1e-3)))
-        batch: Any = buffer.sample(batch_size)
+
+    def _sample(self, batch_size: int) -> ComponentSamples:
+        batch = super()._sample(batch_size)
         return batch._replace(rewards=batch.rewards / self.q_net.value_scale)
 
     def _next_values(self, batch: ComponentSamples) -> th.Tensor:

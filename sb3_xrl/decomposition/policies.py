@@ -5,11 +5,18 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import torch as th
+from gymnasium import spaces
+from stable_baselines3.common.preprocessing import is_image_space
+from stable_baselines3.common.torch_layers import FlattenExtractor
 from stable_baselines3.common.type_aliases import PyTorchObs, Schedule
 from stable_baselines3.dqn.policies import CnnPolicy, DQNPolicy, MultiInputPolicy, QNetwork
 from torch import nn
 
+from sb3_xrl.agents.agent import Observations, evaluating
+
+_STATELESS_ACTIVATIONS = (nn.ReLU, nn.Tanh, nn.LeakyReLU, nn.ELU, nn.GELU, nn.SiLU)
 _USE_RDDQN = (
     "Stock DQN would train only the sum of this policy's heads, and each head would be meaningless. "
     "Use sb3_xrl.RDDQN (or RDDQN.load) to train it."
@@ -31,13 +38,29 @@ class RDQNetwork(QNetwork):
         self.q_net[-1] = heads
         # The heads times this are in the environment's units.
         self.register_buffer("value_scale", th.ones(()))
+        # A plain network reads vectors as they are and has no layer with a training mode. It can skip
+        # SB3's general machinery, which takes longer than the network itself.
+        self.is_plain = (
+            type(self.features_extractor) is FlattenExtractor
+            and isinstance(self.observation_space, spaces.Box)
+            and not is_image_space(self.observation_space)
+            and self.activation_fn in _STATELESS_ACTIVATIONS
+        )
 
     def heads(self, obs: PyTorchObs) -> th.Tensor:
         """The values of every component and action: (batch, components, actions)."""
-        return super().forward(obs).view(-1, *self.head_shape)
+        if not self.is_plain:
+            return super().forward(obs).view(-1, *self.head_shape)
+        values = obs.flatten(1).float()  # type: ignore[union-attr]
+        for layer in self.q_net:
+            if (kind := type(layer)) is nn.Linear:
+                values = nn.functional.linear(values, layer.weight, layer.bias)  # type: ignore[arg-type]
+            else:
+                values = values.relu_() if kind is nn.ReLU else layer(values)
+        return values.view(-1, *self.head_shape)
 
     def forward(self, obs: PyTorchObs) -> th.Tensor:
-        return self.heads(obs).sum(dim=1)
+        return super().forward(obs).view(-1, *self.head_shape).sum(dim=1)
 
     def _get_constructor_parameters(self) -> dict[str, Any]:
         return {**super()._get_constructor_parameters(), "n_components": self.head_shape[0]}
@@ -67,8 +90,6 @@ class RDMlpPolicy(DQNPolicy):
         return RDQNetwork(**arguments, n_components=len(self.components)).to(self.device)
 
     def _build(self, lr_schedule: Schedule) -> None:
-        if self.optimizer_class in (th.optim.Adam, th.optim.AdamW) and "foreach" not in self.optimizer_kwargs:
-            self.optimizer_kwargs = {"fused": True, **self.optimizer_kwargs}
         super()._build(lr_schedule)
         self._training_guard = self.optimizer.register_step_pre_hook(_refuse_step)
 
@@ -77,9 +98,23 @@ class RDMlpPolicy(DQNPolicy):
         self._training_guard.remove()
 
     def set_training_mode(self, mode: bool) -> None:
-        # SB3 sets the mode at every step, and walking the modules costs as much as a small network.
-        if mode != self.training or mode != self.q_net.training:
+        if not self.q_net.is_plain:
             super().set_training_mode(mode)
+
+    def heads_of(self, observation: Observations) -> tuple[th.Tensor, bool]:
+        """The heads, without gradients, of what ``predict`` takes, and whether that was a batch."""
+        network, shape = self.q_net, self.observation_space.shape
+        if network.is_plain and isinstance(observation, np.ndarray) and observation.flags.carray:
+            is_batch = observation.shape != shape
+            if not is_batch or observation.shape[1:] == shape:
+                batch = th.from_numpy(observation if is_batch else observation[None])
+                with th.set_grad_enabled(False):
+                    return network.heads(batch.to(network.value_scale.device)), is_batch
+        if isinstance(observation, tuple):
+            raise ValueError("Pass the observation alone: reset() returns (observation, info).")
+        with evaluating(self):
+            tensor, is_batch = self.obs_to_tensor(observation)
+            return network.heads(tensor), is_batch
 
     def _get_constructor_parameters(self) -> dict[str, Any]:
         names = {"components": self.components, "action_names": self.action_names}

@@ -12,11 +12,14 @@ from stable_baselines3.common.buffers import DictReplayBuffer, NStepReplayBuffer
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.type_aliases import GymEnv, MaybeCallback
+from stable_baselines3.common.vec_env import VecEnv
 
-from sb3_xrl.agents.agent import Observations, evaluating, reward_scale
+from sb3_xrl.agents.agent import Observations, reward_scale
+from sb3_xrl.agents.arena import OneEnv
 from sb3_xrl.agents.perception import Pipeline, pipeline_of_env
 from sb3_xrl.decomposition import targets
 from sb3_xrl.decomposition.buffers import ComponentReplayBuffer, ComponentSamples, DictComponentReplayBuffer
+from sb3_xrl.decomposition.descent import Descent
 from sb3_xrl.decomposition.policies import RDCnnPolicy, RDMlpPolicy, RDMultiInputPolicy, RDQNetwork
 from sb3_xrl.results import Decomposition
 from sb3_xrl.rewards import names
@@ -73,64 +76,62 @@ class RDDQN(DQN):
 
         :param observation: one observation or a batch, exactly as ``predict`` takes it
         """
-        heads, is_batch = self._heads(observation)
-        actions = heads.sum(dim=1).cpu().numpy().argmax(axis=1)
-        return self._decomposition(self._in_env_units(heads), actions, None, is_batch)
+        heads, is_batch = self.policy.heads_of(observation)
+        return self._decomposition(self._in_env_units(heads), _greedy(heads), None, is_batch)
 
     def component_values(self, observations: Observations, memory: np.ndarray | None) -> np.ndarray:
         """The (batch, actions, components) values in the environment's units, for sb3_xrl's own loops."""
-        return self._in_env_units(self._heads(observations)[0])
+        return self._in_env_units(self.policy.heads_of(observations)[0])
 
     def train(self, gradient_steps: int, batch_size: int = 100) -> None:
         self.policy.set_training_mode(True)
         self._update_learning_rate(self.policy.optimizer)
-        total = np.zeros(len(self.components))
+        self._set_value_scale()
+        total: Any = 0
         for _ in range(gradient_steps):
             batch = self._sample(batch_size)
-            with th.no_grad():
-                next_values = self._next_values(batch)
-            losses = targets.head_losses(
-                targets.of_actions(self.q_net.heads(batch.observations), batch.actions),
-                rewards=batch.rewards,
-                discounts=batch.discounts,
-                next_values=next_values,
-            )
-            self._descend(losses.sum())
-            total += losses.tolist()
+            with th.set_grad_enabled(False):
+                wanted = targets.td_targets(
+                    rewards=batch.rewards, discounts=batch.discounts, next_values=self._next_values(batch)
+                )
+            taken = targets.of_actions(self.q_net.heads(batch.observations), batch.actions)
+            loss = targets.squared_error(taken, wanted)
+            self._descend(self.policy.optimizer, loss, 1 / batch_size, self.max_grad_norm)
+            errors = taken.numpy(force=True) - wanted.numpy(force=True)
+            total += np.add.reduce(errors * errors, axis=(0, 2))
         self._n_updates += gradient_steps
-        means = (total / gradient_steps).tolist()
+        losses = (total / (gradient_steps * batch_size)).tolist()
         self.logger.record("train/n_updates", self._n_updates, exclude="tensorboard")
-        self.logger.record("train/loss", sum(means))
-        self._loss_log.record(self.logger, means)
+        self.logger.record("train/loss", sum(losses))
+        self._loss_log.record(self.logger, losses)
+
+    def _set_value_scale(self) -> None:
+        if (scale := reward_scale(self._vec_normalize_env)) != self.q_net.value_scale.item():
+            self.q_net.value_scale.fill_(scale)
 
     def _sample(self, batch_size: int) -> ComponentSamples:
-        self.q_net.value_scale.fill_(reward_scale(self._vec_normalize_env))
         return self.replay_buffer.sample(batch_size, env=self._vec_normalize_env)  # type: ignore[return-value]
 
     def _next_values(self, batch: ComponentSamples) -> th.Tensor:
-        online, target = (net.heads(batch.next_observations) for net in (self.q_net, self.q_net_target))
-        return _BOOTSTRAPS[self.bootstrap](online, target)
+        following = batch.next_observations
+        return _BOOTSTRAPS[self.bootstrap](self.q_net.heads(following), self.q_net_target.heads(following))
 
-    def _descend(self, loss: th.Tensor) -> None:
-        optimizer = self.policy.optimizer
-        parameters = [parameter for group in optimizer.param_groups for parameter in group["params"]]
-        for parameter in parameters:
-            parameter.grad = None
-        loss.backward()
-        # clip_grad_norm_ does the same, but its bookkeeping takes longer than the backward pass.
-        gradients = [parameter.grad for parameter in parameters if parameter.grad is not None]
-        norm = th.linalg.vector_norm(th.cat([gradient.reshape(-1) for gradient in gradients])).item()
-        if norm > self.max_grad_norm:
-            for gradient in gradients:
-                gradient.mul_(self.max_grad_norm / norm)
-        optimizer.step()
+    def _sample_action(
+        self, learning_starts: int, *args: Any, **kwargs: Any
+    ) -> tuple[np.ndarray, np.ndarray]:
+        if self.num_timesteps < learning_starts or type(self).predict is not DQN.predict:
+            return super()._sample_action(learning_starts, *args, **kwargs)
+        # DQN's epsilon-greedy, without the checks that predict() makes on a user's input.
+        if np.random.rand() < self.exploration_rate:
+            return super()._sample_action(self.num_timesteps + 1, *args, **kwargs)
+        actions = _greedy(self.policy.heads_of(self._last_obs)[0])  # type: ignore[arg-type]
+        return actions, actions
 
-    def _heads(self, observation: Observations) -> tuple[th.Tensor, bool]:
-        if isinstance(observation, tuple):
-            raise ValueError("Pass the observation alone: reset() returns (observation, info).")
-        with evaluating(self.policy):
-            tensor, is_batch = self.policy.obs_to_tensor(observation)
-            return self.q_net.heads(tensor), is_batch
+    @staticmethod
+    def _wrap_env(env: GymEnv, verbose: int = 0, monitor_wrapper: bool = True) -> VecEnv:
+        if not isinstance(env, VecEnv):
+            env = OneEnv(DQN._wrap_env(env, verbose, monitor_wrapper).envs[0])  # type: ignore[attr-defined]
+        return DQN._wrap_env(env)
 
     def _in_env_units(self, heads: th.Tensor) -> np.ndarray:
         values, scale = heads.cpu().numpy().transpose(0, 2, 1), self.q_net.value_scale.item()
@@ -166,6 +167,7 @@ class RDDQN(DQN):
         super()._setup_model()
         self.n_steps = n_steps
         self.policy.allow_training()
+        self._descend = Descent()
         self._loss_log = ComponentLog("component_loss", components)
         self._returns = EpisodeReturns(components, self.n_envs, self._stats_window_size)
 
@@ -265,4 +267,8 @@ class RDDQN(DQN):
         self.replay_buffer = loaded
 
     def _excluded_save_params(self) -> list[str]:
-        return [*super()._excluded_save_params(), "_loss_log", "_returns"]
+        return [*super()._excluded_save_params(), "_descend", "_loss_log", "_returns"]
+
+
+def _greedy(heads: th.Tensor) -> np.ndarray:
+    return heads.sum(dim=1).numpy(force=True).argmax(axis=1)

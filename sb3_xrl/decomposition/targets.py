@@ -1,4 +1,7 @@
-"""The learning rule, as pure functions. Values are (batch, components, actions)."""
+"""The learning rule, as pure functions.
+
+All actions' values are (batch, components, actions), and one action's are (batch, components, 1).
+"""
 
 from __future__ import annotations
 
@@ -11,37 +14,39 @@ def shared_bootstrap(online: th.Tensor, target: th.Tensor) -> th.Tensor:
     This is drQ of Juozapaitis et al. (2019), under which every head describes the greedy policy.
     """
     _check_same(online, target)
-    return of_actions(target, online.sum(dim=1).argmax(dim=1, keepdim=True))
+    return of_actions(target, online.sum(dim=1, keepdim=True).argmax(dim=2, keepdim=True))
 
 
 def per_head_bootstrap(online: th.Tensor, target: th.Tensor) -> th.Tensor:
     """Q'_c(s', argmax_a Q_c(s', a)): each head follows a policy of its own (HRA, van Seijen et al., 2017)."""
     _check_same(online, target)
-    return target.gather(2, online.argmax(dim=2, keepdim=True)).squeeze(2)
+    return target.gather(2, online.argmax(dim=2, keepdim=True))
 
 
 def policy_bootstrap(probabilities: th.Tensor, target: th.Tensor) -> th.Tensor:
-    """sum_a pi(a | s') Q'_c(s', a): the expected value under a fixed policy, given as (batch, actions)."""
-    _check_same(probabilities, target[:, 0])
-    return (target * probabilities.unsqueeze(1)).sum(dim=2)
+    """sum_a pi(a | s') Q'_c(s', a): the expected value under a fixed policy, given as (batch, actions, 1)."""
+    return th.bmm(target, probabilities)
 
 
 def of_actions(values: th.Tensor, actions: th.Tensor) -> th.Tensor:
-    """Each row's values, (batch, components), for its action, given as (batch, 1)."""
-    return values.gather(2, actions.unsqueeze(2).expand(-1, values.shape[1], 1)).squeeze(2)
+    """Each row's values for its action, given as (batch, 1, 1)."""
+    return values.gather(2, actions.expand(-1, values.shape[1], 1))
 
 
-def head_losses(
-    taken: th.Tensor, *, rewards: th.Tensor, discounts: th.Tensor, next_values: th.Tensor
-) -> th.Tensor:
-    """mean (r_c + discount * next_c - Q_c(s, a))^2 for each head.
+def td_targets(*, rewards: th.Tensor, discounts: th.Tensor, next_values: th.Tensor) -> th.Tensor:
+    """y_c = r_c + discount * next_c."""
+    _check_same(rewards, next_values)
+    return th.addcmul(rewards, discounts, next_values)
 
-    The error is squared because only that is least at the mean: under the Huber loss, a penalty of -10
-    with probability 0.1 is learned as -0.11.
+
+def squared_error(taken: th.Tensor, targets: th.Tensor) -> th.Tensor:
+    """(y_c - Q_c(s, a))^2, summed over the heads and the batch.
+
+    Only the squared error is least at the mean: under the Huber loss, a penalty of -10 with probability 0.1
+    is learned as -0.11.
     """
-    _check_same(taken, rewards)
-    _check_same(taken, next_values)
-    return (taken - th.addcmul(rewards, discounts, next_values)).square().mean(dim=0)
+    _check_same(taken, targets)
+    return th.nn.functional.mse_loss(taken, targets, reduction="sum")
 
 
 def _check_same(first: th.Tensor, second: th.Tensor) -> None:

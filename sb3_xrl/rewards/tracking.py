@@ -35,12 +35,12 @@ class EpisodeReturns:
 
     def __init__(self, names: Sequence[str], n_envs: int, window: int) -> None:
         self._log = ComponentLog("component_return", names)
-        self._running = np.zeros((n_envs, len(names)))
+        self._running = np.zeros((n_envs, len(names)), dtype=np.float32)
         self._finished: deque[list[float]] = deque(maxlen=window)
 
     def add(self, components: np.ndarray, dones: np.ndarray) -> None:
         self._running += components
-        if dones.any():
+        if np.count_nonzero(dones):
             self._finished.extend(self._running[dones].tolist())
             self._running[dones] = 0
 

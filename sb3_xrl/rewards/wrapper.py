@@ -97,7 +97,10 @@ class RewardComponents(gym.Wrapper, gym.utils.RecordConstructorArgs):
 
     def _keep(self, observation: Any) -> None:
         # Some environments overwrite one observation array in place.
-        self._observation = copy.deepcopy(observation) if self._keeps_observations else observation
+        if self._keeps_observations:
+            self._observation = (
+                observation.copy() if type(observation) is np.ndarray else copy.deepcopy(observation)
+            )
 
     def _scalarize(self, reward: np.ndarray, components: Mapping[str, float]) -> float:
         if isinstance(self._split, WeightedObjectives):

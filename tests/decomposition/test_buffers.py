@@ -57,7 +57,7 @@ def test_samples_equal_a_walk_through_the_same_environments_steps(endings, n_ste
             expected += 0.5**taken * np.array([int(start) + taken, -1])
             if (ending := endings[time + taken][lane]) != "goes on":
                 break
-        assert rewards.tolist() == expected.tolist()
+        assert rewards.ravel().tolist() == expected.tolist()
         assert discount == (0 if ending == "terminated" else 0.5 ** (taken + 1))
         if ending != "terminated":
             assert end == start + taken + (1 if ending == "goes on" else 0.5)
@@ -68,6 +68,6 @@ def test_components_sum_to_the_scaled_and_clipped_reward():
     buffer = RDDQN("RDMlpPolicy", env, learning_starts=300, buffer_size=300, seed=0).learn(300).replay_buffer
     learned = env.normalize_reward(buffer.rewards[:, 0])
     assert 0 < np.mean(np.abs(learned) == 0.5) < 1
-    assert buffer._get_samples(np.arange(300), env).rewards.sum(dim=1).numpy() == pytest.approx(
+    assert buffer._get_samples(np.arange(300), env).rewards.sum(dim=(1, 2)).numpy() == pytest.approx(
         learned, abs=1e-6
     )

@@ -1,5 +1,7 @@
 """RDDQN's heads against value iteration."""
 
+import copy
+
 import gymnasium as gym
 import numpy as np
 import pytest
@@ -10,6 +12,7 @@ from stable_baselines3.common.vec_env import VecNormalize
 
 from sb3_xrl import RDDQN, RewardComponents
 from sb3_xrl.decomposition import targets
+from sb3_xrl.decomposition.descent import Descent
 from tests import worlds
 from tests.worlds import GAMMA, STATES, mine
 
@@ -74,30 +77,38 @@ def test_the_rule_on_numbers_worked_out_on_paper():
         [[[5.0, 1.0], [-5.0, 0.0]]]
     )  # the sum prefers action 1; the first head alone, action 0
     target = th.tensor([[[10.0, 20.0], [30.0, 40.0]]])
-    assert targets.shared_bootstrap(online, target).tolist() == [[20, 40]]
-    assert targets.per_head_bootstrap(online, target).tolist() == [[10, 40]]
-    assert targets.policy_bootstrap(th.tensor([[0.25, 0.75]]), target).tolist() == [[17.5, 37.5]]
-    losses = targets.head_losses(
-        th.tensor([[1.0, 2.0]]),
-        rewards=th.tensor([[1.0, -1.0]]),
-        discounts=th.tensor([[0.5]]),
-        next_values=th.tensor([[20.0, 40.0]]),
+    shared = targets.shared_bootstrap(online, target)
+    assert shared.ravel().tolist() == [20, 40]
+    assert targets.per_head_bootstrap(online, target).ravel().tolist() == [10, 40]
+    assert targets.policy_bootstrap(th.tensor([[[0.25], [0.75]]]), target).ravel().tolist() == [17.5, 37.5]
+    wanted = targets.td_targets(
+        rewards=th.tensor([[[1.0], [-1.0]]]), discounts=th.tensor(0.5), next_values=shared
     )
-    assert losses.tolist() == [100, 289]
+    assert targets.squared_error(th.tensor([[[1.0], [2.0]]]), wanted) == 10**2 + 17**2
 
 
-@pytest.mark.parametrize("max_grad_norm", [0.01, 1e6])
-def test_an_update_equals_one_with_torchs_own_clipping(max_grad_norm):
-    ours, reference = (
-        trained(mine(), 200, max_grad_norm=max_grad_norm, learning_rate=1e-2) for _ in range(2)
-    )
-    for model in (ours, reference):
-        model.policy.optimizer = th.optim.SGD(model.q_net.parameters(), lr=1.0)
-    ours._descend(ours.q_net(th.as_tensor(STATES)).square().sum())
-    reference.policy.optimizer.zero_grad()
-    reference.q_net(th.as_tensor(STATES)).square().sum().backward()
-    th.nn.utils.clip_grad_norm_(reference.q_net.parameters(), max_grad_norm)
-    reference.policy.optimizer.step()
-    np.testing.assert_allclose(
-        ours.policy.parameters_to_vector(), reference.policy.parameters_to_vector(), atol=1e-5
-    )
+@pytest.mark.parametrize("max_norm", [0.01, 1e6])
+@pytest.mark.parametrize("kind", [th.optim.Adam, th.optim.AdamW, th.optim.SGD])
+def test_updates_equal_torchs_own_through_loading_and_freezing(kind, max_norm):
+    th.manual_seed(0)
+    ours = th.nn.Sequential(th.nn.Linear(4, 5), th.nn.Tanh(), th.nn.Linear(5, 2))
+    theirs, descend = copy.deepcopy(ours), Descent()
+    optimizers = [kind(net.parameters(), lr=0.05, weight_decay=0.01) for net in (ours, theirs)]
+    for step in range(12):
+        if step == 4:
+            optimizers[0].load_state_dict(copy.deepcopy(optimizers[1].state_dict()))
+            th.nn.utils.vector_to_parameters(flat(theirs), ours.parameters())
+        if step == 8:
+            ours[0].requires_grad_(False)
+            theirs[0].requires_grad_(False)
+        inputs = th.randn(3, 4)
+        descend(optimizers[0], ours(inputs).square().sum(), 1 / 6, max_norm)
+        optimizers[1].zero_grad()
+        theirs(inputs).square().mean().backward()
+        th.nn.utils.clip_grad_norm_(theirs.parameters(), max_norm)
+        optimizers[1].step()
+        np.testing.assert_allclose(flat(ours), flat(theirs), atol=1e-5)
+
+
+def flat(network):
+    return th.nn.utils.parameters_to_vector(network.parameters()).detach()
