@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import tempfile
-import warnings
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +16,7 @@ from stable_baselines3.common.vec_env import VecEnv
 
 from sb3_xrl.agents.arena import require_count
 from sb3_xrl.agents.borrowing import layers
-from sb3_xrl.highlights import summarize
+from sb3_xrl.highlights.summarizing import rehearse, summarize
 from sb3_xrl.report import write_clips, write_report, write_video
 from sb3_xrl.results import Summary
 from sb3_xrl.rewards.contract import read_components
@@ -77,9 +76,7 @@ class HighlightsCallback(BaseCallback):
         self.last_summary: Summary | None = None
 
     def _on_training_start(self) -> None:
-        # One step shows now what would otherwise fail hours into training.
-        with warnings.catch_warnings(action="ignore"):
-            summarize(self.model, self._env(), **self.summary_arguments | {"n_episodes": 1, "max_steps": 1})
+        rehearse(self.model, self._env(), **self.summary_arguments)
         if (folder := self._folder()) is not None:
             folder.mkdir(parents=True, exist_ok=True)
 

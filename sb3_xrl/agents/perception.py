@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any, Literal
 
+import numpy as np
 from gymnasium import spaces
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
@@ -21,7 +22,9 @@ from stable_baselines3.common.vec_env import (
 # Each stage is a kind of wrapper and what is needed to apply it again. Saved models hold these.
 Pipeline = list[tuple[Literal["normalize", "stack", "transpose"], Any]]
 
-_LOAD_STATISTICS = "env = VecNormalize.load('vecnormalize.pkl', DummyVecEnv([make_env]))"
+_LOAD_STATISTICS = (
+    "env = VecNormalize.load('vecnormalize.pkl', DummyVecEnv([make_env])); for sb3-xrl, --vecnormalize FILE"
+)
 
 
 def pipeline_of_env(venv: VecEnv | None) -> Pipeline:
@@ -82,8 +85,8 @@ def as_seen_by(model: BaseAlgorithm, venv: VecEnv, pipeline: Pipeline) -> VecEnv
 
 def _freeze(model: BaseAlgorithm, normalizer: VecNormalize | None) -> None:
     if normalizer is None:
-        # An on-policy model keeps a raw observation only if it was trained under VecNormalize.
-        if isinstance(model, OnPolicyAlgorithm) and model._last_original_obs is not None:
+        # Models that keep their own pipeline leave no doubt.
+        if not hasattr(model, "observation_pipeline") and _was_normalized(model):
             raise ValueError(
                 "This model was trained under VecNormalize, and acts differently without its statistics. "
                 f"Load them: {_LOAD_STATISTICS}"
@@ -94,6 +97,17 @@ def _freeze(model: BaseAlgorithm, normalizer: VecNormalize | None) -> None:
             f"This VecNormalize is new, so it lacks the statistics of training. Load them: {_LOAD_STATISTICS}"
         )
     normalizer.training = normalizer.norm_reward = False
+
+
+def _was_normalized(model: BaseAlgorithm) -> bool:
+    """Whether the model shows traces of VecNormalize. An off-policy model does not always."""
+    raw, seen, space = model._last_original_obs, model._last_obs, model.observation_space
+    if raw is None or isinstance(model, OnPolicyAlgorithm):
+        return raw is not None  # an on-policy model keeps a raw observation under VecNormalize alone
+    if not isinstance(space, spaces.Box) or seen is None:
+        return False
+    raw_fits, seen_fits = (np.all((space.low <= each) & (each <= space.high)) for each in (raw, seen))
+    return bool(raw_fits and not seen_fits) or np.asarray(raw).dtype != np.asarray(seen).dtype
 
 
 def _detached_normalizer(state: dict[str, Any]) -> VecNormalize:

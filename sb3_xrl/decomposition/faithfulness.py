@@ -18,7 +18,7 @@ from sb3_xrl.results import Faithfulness
 from sb3_xrl.rewards import names
 from sb3_xrl.rewards.contract import read_components
 
-_LEAST_EPISODES = 5
+LEAST_EPISODES = 5
 
 
 def check_decomposition(
@@ -45,7 +45,7 @@ def check_decomposition(
         raise TypeError(
             f"A {type(model).__name__} has no bars to check. Pass an RDDQN, or the critic from decompose(model, env)."
         )
-    require_count(_LEAST_EPISODES, n_episodes=n_episodes)
+    require_count(LEAST_EPISODES, n_episodes=n_episodes)
     require_count(0, seed=seed)
     require_count(1, max_steps=1 if max_steps is None else max_steps)
     episodes = _Episodes(model)

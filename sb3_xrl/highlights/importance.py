@@ -72,8 +72,11 @@ class Scorer:
             self.measure = f"{_SPREADS[importance][1]} {quantity}"
         elif importance in components:
             self.measure = f"the best minus the worst action value of the component {importance}"
-        elif importance == "max_minus_min" and hasattr(agent.policy, "predict_values"):
-            self.measure = "the size of the value function's one-step error"
+        elif importance == "max_minus_min":
+            has_values = hasattr(agent.policy, "predict_values")
+            self.measure = "the size of the " + (
+                "value function's one-step error" if has_values else "step's reward"
+            )
         else:
             offered = [*_SPREADS, *components] if self._values is not None else []
             raise ValueError(
@@ -144,6 +147,8 @@ class Scorer:
     def _one_step_error(self, steps: Steps) -> np.ndarray:
         """|r + gamma V(s') - V(s)|: how much this step changed the outlook."""
         agent: Any = self._agent
+        if not hasattr(agent.policy, "predict_values"):
+            return np.abs(steps.reward)
         before = agent.state_values(steps.observation, steps.memory_before)
         after = np.where(steps.terminated, 0.0, agent.state_values(steps.next_observation, steps.memory))
         return np.abs(steps.reward + self._scale * (agent.model.gamma * after - before))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import tempfile
+import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -74,6 +75,13 @@ def summarize(
             require_rendering(env)
         editor = Editor(settings, Scorer(arena.agent, critic, importance, arena.reward_scale), arena.venv)
         return _Job(arena, editor, n_episodes, deterministic, max_steps, progress_bar).run()
+
+
+def rehearse(model: BaseAlgorithm, env: gym.Env | VecEnv, **arguments: Any) -> None:
+    """Summarise one step, to raise now what would otherwise be raised after long work."""
+    require_count(1, n_episodes=arguments.get("n_episodes", 1))
+    with warnings.catch_warnings(action="ignore"):
+        summarize(model, env, **arguments | {"n_episodes": 1, "max_steps": 1, "progress_bar": False})
 
 
 @dataclass

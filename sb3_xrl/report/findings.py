@@ -7,7 +7,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sb3_xrl.report.style import Z_95
 from sb3_xrl.results import Contrast, Decomposition, Faithfulness, Result, ShapleyValues, Summary
 
 # A player adds nothing if its whole interval lies within this share of the largest value.
@@ -89,7 +88,7 @@ def _trust(trust: Faithfulness) -> Finding:
 
 
 def _credit(credit: ShapleyValues) -> Finding:
-    values, margins = credit.values, Z_95 * credit.stderr
+    values, margins = credit.values, credit.margin
     topic = {"global": "Who earns it, overall", "state": "Who earns it, here"}.get(credit.scope)
     if topic is None:
         topic, values, margins = "Who earns it, from this episode's start", values[0], margins[0]

@@ -12,7 +12,6 @@ from typing import Any, NamedTuple
 
 import jinja2
 
-from sb3_xrl.report import style
 from sb3_xrl.report.findings import findings
 from sb3_xrl.report.views import Views, thumbnail_uri, video_uri
 from sb3_xrl.results import Result
@@ -99,6 +98,6 @@ def _template() -> jinja2.Template:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.globals.update(video_uri=video_uri, thumbnail_uri=thumbnail_uri, Z_95=style.Z_95)
+    environment.globals.update(video_uri=video_uri, thumbnail_uri=thumbnail_uri)
     environment.filters["number"] = "{:.3g}".format
     return environment.get_template("report.html")

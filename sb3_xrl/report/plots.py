@@ -150,7 +150,7 @@ def _(trust: Faithfulness, ax: Axes) -> None:
 
 @_draw.register
 def _(credit: ShapleyValues, ax: Axes, normalized: bool = False, by_component: bool = False) -> None:
-    values, margins = credit.values, style.Z_95 * credit.stderr
+    values, margins = credit.values, credit.margin
     if normalized:
         norm = np.abs(values).sum(axis=-1, keepdims=True)
         values, margins = credit.normalized, margins / np.where(norm > 0, norm, 1)

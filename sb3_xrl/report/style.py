@@ -22,7 +22,6 @@ COLOURS = (
 HATCHES = ("", "////", "\\\\\\\\", "||||", "----")
 DASHES = ("solid", "dashed", "dotted", "dashdot", (0, (6, 2, 1, 2, 1, 2)))
 INK, FAINT, HIGHLIGHT = "#1b2230", "#8a92a0", "#fff3cf"
-Z_95 = 1.96
 
 # DejaVu Sans covers Latin, Greek, Cyrillic, Arabic and Hebrew; these common system fonts cover the rest.
 _FALLBACK_FONTS = (

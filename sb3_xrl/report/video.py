@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 from PIL import Image
+from tqdm.auto import tqdm
 
 from sb3_xrl.report import encoding
 from sb3_xrl.report.screen import Screen
@@ -42,15 +43,16 @@ def write_video(result: Summary | Clip, path: str | os.PathLike[str]) -> Path:
     return path
 
 
-def write_clips(summary: Summary, folder: str | os.PathLike[str]) -> list[Path]:
+def write_clips(summary: Summary, folder: str | os.PathLike[str], progress_bar: bool = False) -> list[Path]:
     """Write ``clip_01.mp4`` and ``clip_01.png`` for each clip, and ``summary.mp4``. Return the clips' videos.
 
     :param summary: a summary with frames
     :param folder: where to write
+    :param progress_bar: show progress
     """
     screen = Screen(summary.clips)
     paths = [Path(folder, f"clip_{index + 1:02}.mp4") for index in range(len(summary.clips))]
-    for index, path in enumerate(paths):
+    for index, path in enumerate(tqdm(paths, desc="Writing videos", unit="clip", disable=not progress_bar)):
         encoding.write_mp4(screen.frames(index), screen.fps, path)
         _write_png(screen.still(index), path.with_suffix(".png"))
     encoding.join_mp4(paths, Path(folder, "summary.mp4"))

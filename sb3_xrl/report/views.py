@@ -106,7 +106,7 @@ class Views:
         return {
             "players": self.players(credit.players),
             "values": _numbers(credit.values),
-            "margins": _numbers(style.Z_95 * credit.stderr),
+            "margins": _numbers(credit.margin),
             "components": self.components(credit.components),
             "parts": None if credit.component_values is None else _numbers(credit.component_values),
             "fps": credit.fps,

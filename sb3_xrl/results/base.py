@@ -43,12 +43,9 @@ class Result(files.Storable):
 
     def to_pandas(self) -> pandas.DataFrame:
         """The result as a table in long form: one row per value."""
-        import pandas
+        from sb3_xrl.results.tables import table
 
-        return pandas.DataFrame(self._columns())
-
-    def _columns(self) -> dict[str, Any]:
-        raise NotImplementedError
+        return table(self)
 
 
 def freeze_array(owner: object, name: str, shape: tuple[int | None, ...], dtype: DTypeLike = None) -> None:

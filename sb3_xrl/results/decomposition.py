@@ -69,17 +69,6 @@ class Decomposition(Result):
         """``q_values`` less each component's mean over the available actions."""
         return self.q_values - self.q_values.mean(axis=-2, keepdims=True, where=self.open_actions[..., None])
 
-    def _columns(self) -> dict[str, Any]:
-        *state, action, component = np.indices(self.q_values.shape).reshape(self.q_values.ndim, -1)
-        return {
-            **({"state": state[0]} if state else {}),
-            "action": np.take(self.action_names, action),
-            "component": np.take(self.components, component),
-            "value": self.q_values.reshape(-1),
-            "taken": action == np.asarray(self.action)[*state],
-            "available": self.open_actions[*state, action],
-        }
-
     def __getitem__(self, index: int | slice) -> Decomposition:
         """One state of a batch, or a slice of it."""
         if not self.is_batch:
@@ -167,14 +156,6 @@ class Contrast(Result):
     @property
     def _losses(self) -> dict[str, float]:
         return {name: -value for name, value in self.difference.items() if value < 0}
-
-    def _columns(self) -> dict[str, Any]:
-        decisive = self.msx_plus + self.msx_minus
-        return {
-            "component": list(self.difference),
-            "difference": list(self.difference.values()),
-            "in_msx": [name in decisive for name in self.difference],
-        }
 
     def __str__(self) -> str:
         if self.action == self.other:

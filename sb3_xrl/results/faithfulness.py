@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -102,17 +101,6 @@ class Faithfulness(Result):
             for values in (self.predicted, self.realised)
         )
         return predicted, predicted - (predicted - realised) / (1 - self.tail_weight)
-
-    def _columns(self) -> dict[str, Any]:
-        columns = {
-            "component": self.components,
-            "verdict": list(self.verdicts.values()),
-            "mean_return": self.mean_return,
-        }
-        for name in ("bias", "rmse", "systematic_error"):
-            low, high = getattr(self, f"{name}_interval").T
-            columns |= {name: getattr(self, name), f"{name}_low": low, f"{name}_high": high}
-        return columns | {"allowed_error": self.allowed_error}
 
     def __str__(self) -> str:
         rows = zip(

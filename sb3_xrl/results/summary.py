@@ -54,7 +54,7 @@ class Clip(Result):
         if self.frames is not None:
             freeze_array(self, "frames", (None, None, None, 3), np.uint8)
             freeze_array(self, "step_frames", (length,), np.int64)
-            if not self.fps or not np.isin(self.step_frames, np.arange(len(self.frames))).all():  # type: ignore[arg-type]
+            if not self.fps or not all(0 <= index < len(self.frames) for index in self.step_frames):  # type: ignore[union-attr]
                 raise ValueError("A clip with frames needs an fps, and step_frames that index the frames.")
 
     @property
@@ -76,11 +76,6 @@ class Clip(Result):
     def decomposition(self) -> Decomposition | None:
         """The bars of the key state, if the agent has bars."""
         return None if self.step_decompositions is None else self.step_decompositions[self.key_index]
-
-    def _columns(self) -> dict[str, Any]:
-        steps = self.first_step + np.arange(len(self.step_labels))
-        columns = {"step": steps, "action": self.step_labels, "importance": self.step_importance}
-        return {"episode": self.episode, **columns, "is_key": steps == self.step}
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -107,10 +102,6 @@ class Summary(Result):
     def __post_init__(self) -> None:
         object.__setattr__(self, "clips", tuple(self.clips))
         object.__setattr__(self, "notes", tuple(self.notes))
-
-    def _columns(self) -> dict[str, Any]:
-        fields = {"episode": "episode", "step": "step", "action": "action_name", "importance": "importance"}
-        return {column: [getattr(clip, name) for clip in self.clips] for column, name in fields.items()}
 
     def __str__(self) -> str:
         heading = f"{len(self.clips)} clips from {self.n_states:,} states in {self.n_episodes:,} episodes"

@@ -1,0 +1,3 @@
+from sb3_xrl.cli import main
+
+main()

@@ -1,0 +1,194 @@
+"""The commands' arguments. Each imports its work only when it runs, so that ``--help`` is quick."""
+
+from dataclasses import dataclass
+from importlib import metadata
+from pathlib import Path
+from typing import Annotated, Literal
+
+from cyclopts import App, Parameter
+
+from sb3_xrl.cli.arguments import Output, assignments, literal
+
+_TRUST = "Model files, VecNormalize files and RL Zoo folders hold pickles, which can run any code: open only those you trust."
+
+app = App(
+    name="sb3-xrl",
+    help=f"Explain Stable-Baselines3 agents.\n\n{_TRUST}",
+    version=lambda: metadata.version("sb3_xrl"),
+    default_parameter=Parameter(negative_iterable=(), negative_bool=()),
+)
+Switch = Annotated[bool, Parameter(negative_bool="no-")]
+
+
+@Parameter(name="*")
+@dataclass(frozen=True)
+class EnvOptions:
+    """How to make a single agent's environment.
+
+    :param env: A Gymnasium id, module:id, or module:factory for a function of yours that makes it.
+    :param env_arg: KEY=VALUE for the environment; may be repeated. VALUE is JSON, a Python literal or text.
+    :param component: NAME=KEY makes info[KEY] a reward component; may be repeated. highway-env, MO-Gymnasium
+        and environments that report components need none.
+    :param remainder: The name of a component for the rest of the reward.
+    """
+
+    env: str | None = None
+    env_arg: Annotated[tuple[str, ...], Parameter(alias="-e")] = ()
+    component: tuple[str, ...] = ()
+    remainder: str | None = None
+
+
+@app.command(sort_key=1)
+def explain(
+    model: Path,
+    /,
+    *,
+    options: EnvOptions = EnvOptions(),
+    vecnormalize: Path | None = None,
+    frame_stack: int | None = None,
+    episodes: int = 50,
+    k: int = 8,
+    method: Literal["highlights", "div", "frequency"] = "highlights",
+    importance: str = "max_minus_min",
+    critic_steps: int = 50_000,
+    max_steps: int | None = None,
+    frames: Switch = True,
+    seed: int = 0,
+    out: Path | None = None,
+    overwrite: bool = False,
+) -> None:
+    """Write a saved agent's summary, videos and report; with reward components, also its bars and their check.
+
+    :param model: An SB3 or sb3-contrib zip, or an RL Zoo run's folder. These hold pickles, which can run any
+        code: open only those you trust.
+    :param vecnormalize: The VecNormalize statistics that the model was trained with.
+    :param frame_stack: How many frames VecFrameStack stacked in training.
+    :param episodes: How many episodes to watch.
+    :param k: How many clips to keep.
+    :param method: How to select them.
+    :param importance: max_minus_min, best_minus_second, or a component's name.
+    :param critic_steps: Steps spent on fitting bars to an agent that has none; 0 for no bars.
+    :param max_steps: Cut episodes after this many steps.
+    :param frames: Whether to draw video.
+    :param seed: The first episode's seed.
+    :param out: The folder to write to; by default, a new one.
+    :param overwrite: Replace earlier output in that folder.
+    """
+    output = Output.folder(out, f"{model.stem}-explained", overwrite)
+    from sb3_xrl.cli import explaining
+
+    agent, env = explaining.open_agent(model, options, vecnormalize, frame_stack, frames)
+    summary_arguments = {"k": k, "method": method, "importance": importance, "frames": frames}
+    shared = {"n_episodes": episodes, "max_steps": max_steps, "seed": seed}
+    results = explaining.explain(agent, env, output, critic_steps, summary_arguments, shared)
+    output.finish(
+        results, f"{model.resolve().stem} on {options.env}" if options.env else model.resolve().stem
+    )
+
+
+@app.command(sort_key=2)
+def train(
+    *,
+    options: EnvOptions = EnvOptions(),
+    timesteps: int = 100_000,
+    n_envs: int = 8,
+    set: tuple[str, ...] = (),
+    team: bool = False,
+    seed: int = 0,
+    out: Path | None = None,
+    overwrite: bool = False,
+) -> None:
+    """Train an RDDQN, or with --team one PPO policy for all agents of a PettingZoo environment.
+
+    :param timesteps: How long to train.
+    :param n_envs: How many copies of the environment to step together.
+    :param set: KEY=VALUE for the algorithm, such as gamma=0.8; may be repeated.
+    :param team: --env names a PettingZoo environment, as for the credit command.
+    :param seed: Seeds the model and the environments.
+    :param out: The zip file to write; by default, a new one.
+    :param overwrite: Replace that file.
+    """
+    path = Output.file(out, "model", ".zip", overwrite)
+    from sb3_xrl.cli import training
+
+    trainer = training.train_shared_policy if team else training.train_rddqn
+    training.save(trainer(options, timesteps, n_envs, {"seed": seed, **assignments(set, "--set")}), path)
+    print(path)
+
+
+@app.command(sort_key=3)
+def credit(
+    *policies: str,
+    env: str,
+    env_arg: Annotated[tuple[str, ...], Parameter(alias="-e")] = (),
+    absent: str | None = None,
+    player: tuple[str, ...] = (),
+    reward: str = "mean",
+    episodes: int = 20,
+    budget: int | None = None,
+    deterministic: Switch = True,
+    frames: Switch = True,
+    n_jobs: int | None = None,
+    seed: int = 0,
+    out: Path | None = None,
+    overwrite: bool = False,
+) -> None:
+    """Write a team's Shapley values, at each step of one episode and overall, and their report.
+
+    :param policies: One saved model for all agents, or AGENT=FILE for each; AGENT may hold a * wildcard. These
+        hold pickles, which can run any code: open only those you trust.
+    :param env: A PettingZoo id, a module such as mpe2.simple_spread_v4, or module:factory.
+    :param env_arg: KEY=VALUE for the environment; may be repeated.
+    :param absent: What an agent does when left out: an action, random or teammate. By default, the no-op.
+    :param player: An agent, or a wildcard, to give credit to; may be repeated. By default, all.
+    :param reward: The team's reward: mean, sum, or an agent's id.
+    :param episodes: How many episodes the overall values average over.
+    :param budget: The most rollouts for one state.
+    :param deterministic: Whether models take their likeliest actions.
+    :param frames: Whether to draw video.
+    :param n_jobs: Worker processes; -1 for one on each core.
+    :param seed: Seeds the episodes and the rollouts.
+    :param out: The folder to write to; by default, a new one.
+    :param overwrite: Replace earlier output in that folder.
+    """
+    output = Output.folder(out, "credit", overwrite)
+    from sb3_xrl.cli import teams
+
+    arguments = {"absent": absent and literal(absent), "reward": reward, "deterministic": deterministic}
+    explainer = teams.open_team(env, env_arg, frames, policies, player, n_jobs=n_jobs, **arguments)
+    output.finish(teams.explain(explainer, output, episodes, frames, budget=budget, seed=seed), env)
+
+
+@app.command(sort_key=4)
+def report(
+    *results: str, title: str = "Agent report", out: Path | None = None, overwrite: bool = False
+) -> None:
+    """Put saved results in one HTML file.
+
+    :param results: Result files, or folders of them. NAME=PATH puts one under an agent's name, to compare agents.
+    :param title: The page's heading.
+    :param out: The file to write; by default, a new one.
+    :param overwrite: Replace that file.
+    """
+    path = Output.file(out, "report", ".html", overwrite)
+    from sb3_xrl.cli.reporting import load_groups
+    from sb3_xrl.report import write_report
+
+    print(write_report(load_groups(results), path, title=title))
+
+
+@app.command(sort_key=5)
+def demo(*, effort: float = 1.0, seed: int = 0, out: Path | None = None, overwrite: bool = False) -> None:
+    """Train a driver and a team of predators, explain both, and print the report's path.
+
+    :param effort: Scales the training and the episodes watched. Below 1 it is quicker, and the agents are worse.
+    :param seed: Seeds everything.
+    :param out: The folder to write to; by default, a new one.
+    :param overwrite: Replace earlier output in that folder.
+    """
+    if not effort > 0:
+        raise ValueError(f"--effort must be positive; got {effort}.")
+    output = Output.folder(out, "sb3-xrl-demo", overwrite)
+    from sb3_xrl.cli.demonstration import run
+
+    output.finish(run(output, effort, seed), "A highway driver and a team of predators")

@@ -1,0 +1,81 @@
+"""The work of ``sb3-xrl credit``."""
+
+from __future__ import annotations
+
+import fnmatch
+import functools
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import pettingzoo
+
+from sb3_xrl.cli import environments
+from sb3_xrl.cli.arguments import Output, pairs
+from sb3_xrl.cli.models import load_model
+from sb3_xrl.results import Result
+from sb3_xrl.shapley import ShapleyExplainer
+
+
+def team_maker(spec: str, env_args: tuple[str, ...], frames: bool) -> Callable[[], Any]:
+    """A function that makes the PettingZoo environment: parallel where it can be, else AEC."""
+    return environments.with_arguments(environments.factory(spec, _pettingzoo_maker), env_args, frames)
+
+
+def _pettingzoo_maker(name: str) -> Callable[..., Any]:
+    if "." in name:
+        module = environments.import_users(name)
+        return getattr(module, "parallel_env", None) or module.env
+    complaint = None
+    for kind in ("parallel", "aec"):
+        try:
+            return functools.partial(pettingzoo.make, kind, pettingzoo.spec(kind, name))
+        except pettingzoo.env_registry.exceptions.PettingZooRegistryError as error:
+            complaint = complaint or error
+    raise ValueError(
+        f"{complaint} --env also takes a module, such as mpe2.simple_spread_v4, or module:factory."
+    )
+
+
+def open_team(
+    spec: str,
+    env_args: tuple[str, ...],
+    frames: bool,
+    policies: Sequence[str],
+    players: Sequence[str],
+    **options: Any,
+) -> ShapleyExplainer:
+    make = team_maker(spec, env_args, frames)
+    agents = make().possible_agents
+    policy: Any
+    if len(policies) == 1 and ("=" not in policies[0] or Path(policies[0]).exists()):
+        policy = load_model(Path(policies[0]))
+    elif policies:
+        policy = {}
+        for pattern, path in pairs(policies, "With several policies, each").items():
+            policy |= dict.fromkeys(_matching(pattern, agents), load_model(Path(path)))
+    else:
+        raise ValueError("Name a saved model for all agents, or AGENT=FILE for each.")
+    chosen = list(dict.fromkeys(agent for pattern in players for agent in _matching(pattern, agents)))
+    return ShapleyExplainer(make, policy, players=chosen or None, **options)
+
+
+def _matching(pattern: str, agents: Sequence[Any]) -> list[Any]:
+    if found := [
+        agent for agent in agents if pattern == str(agent) or fnmatch.fnmatchcase(str(agent), pattern)
+    ]:
+        return found
+    raise ValueError(f"No agent matches {pattern!r}. The agents are {', '.join(map(str, agents))}.")
+
+
+def explain(
+    explainer: ShapleyExplainer, output: Output, episodes: int, frames: bool, **options: Any
+) -> list[Result]:
+    """One episode's values and the global ones, each saved as soon as it is made."""
+    if episodes < 1:
+        raise ValueError(f"--episodes must be at least 1; got {episodes}.")
+    episode = explainer.explain_episode(frames=frames, progress_bar=True, **options)
+    episode.save(output.path / "episode.npz")
+    overall = explainer.explain_global(episodes, progress_bar=True, **options)
+    overall.save(output.path / "global.npz")
+    return [overall, episode]

@@ -1,0 +1,82 @@
+"""Results as pandas tables. Only ``to_pandas`` imports this, so results need NumPy alone."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from sb3_xrl.results import Clip, Contrast, Decomposition, Faithfulness, ShapleyValues, Summary
+
+
+@functools.singledispatch
+def table(result: Any) -> pd.DataFrame:
+    """One row per value."""
+    raise TypeError(f"There is no table of a {type(result).__name__}.")
+
+
+@table.register
+def _(why: Decomposition) -> pd.DataFrame:
+    *state, action, component = np.indices(why.q_values.shape).reshape(why.q_values.ndim, -1)
+    columns = {
+        "action": np.take(why.action_names, action),
+        "component": np.take(why.components, component),
+        "value": why.q_values.reshape(-1),
+        "taken": action == np.asarray(why.action)[*state],
+        "available": why.open_actions[*state, action],
+    }
+    return pd.DataFrame({"state": state[0], **columns} if state else columns)
+
+
+@table.register
+def _(contrast: Contrast) -> pd.DataFrame:
+    decisive = contrast.msx_plus + contrast.msx_minus
+    rows = [(name, value, name in decisive) for name, value in contrast.difference.items()]
+    return pd.DataFrame(rows, columns=["component", "difference", "in_msx"])
+
+
+@table.register
+def _(trust: Faithfulness) -> pd.DataFrame:
+    columns = {
+        "component": trust.components,
+        "verdict": list(trust.verdicts.values()),
+        "mean_return": trust.mean_return,
+    }
+    for name in ("bias", "rmse", "systematic_error"):
+        low, high = getattr(trust, f"{name}_interval").T
+        columns |= {name: getattr(trust, name), f"{name}_low": low, f"{name}_high": high}
+    return pd.DataFrame({**columns, "allowed_error": trust.allowed_error})
+
+
+@table.register
+def _(clip: Clip) -> pd.DataFrame:
+    steps = clip.first_step + np.arange(len(clip.step_labels))
+    columns = {"step": steps, "action": clip.step_labels, "importance": clip.step_importance}
+    return pd.DataFrame({"episode": clip.episode, **columns, "is_key": steps == clip.step})
+
+
+@table.register
+def _(summary: Summary) -> pd.DataFrame:
+    rows = [(clip.episode, clip.step, clip.action_name, clip.importance) for clip in summary.clips]
+    return pd.DataFrame(rows, columns=["episode", "step", "action", "importance"])
+
+
+@table.register
+def _(credit: ShapleyValues) -> pd.DataFrame:
+    *step, player = np.indices(credit.values.shape).reshape(credit.values.ndim, -1)
+    values = {
+        "value": credit.values,
+        "stderr": credit.stderr,
+        "margin": credit.margin,
+        "normalized": credit.normalized,
+    }
+    if credit.component_values is not None:
+        parts = np.moveaxis(credit.component_values, -1, 0)
+        values |= {f"component:{name}": part for name, part in zip(credit.components, parts, strict=True)}
+    columns = {
+        "player": [credit.players[p] for p in player],
+        **{name: v.reshape(-1) for name, v in values.items()},
+    }
+    return pd.DataFrame({"step": step[0], **columns} if step else columns)

@@ -1,0 +1,146 @@
+import sys
+from pathlib import Path
+
+import gymnasium as gym
+import pytest
+import sb3_contrib
+import stable_baselines3 as sb3
+from stable_baselines3.common.env_util import make_vec_env
+from stable_baselines3.common.vec_env import VecFrameStack, VecNormalize
+
+from sb3_xrl import RDDQN, load, summarize
+from sb3_xrl.cli.arguments import literal
+from sb3_xrl.cli.models import load_model
+from tests.worlds import MaskedMine, Painted, mine, stakes_model, weights
+
+QUICK = "--episodes 5 --k 2"
+
+
+@pytest.mark.parametrize(
+    "name", ["PPO", "A2C", "DQN", "SAC", "TD3", "DDPG", "QRDQN", "TQC", "TRPO", "ARS", "CrossQ", "MaskablePPO", "RecurrentPPO"]
+)
+def test_the_algorithm_is_recognised_from_the_file(name, command):
+    algorithm = getattr(sb3, name, None) or getattr(sb3_contrib, name)
+    spec = (
+        "tests.worlds:MaskedMine"
+        if name == "MaskablePPO"
+        else "CartPole-v1"
+        if "DQN" in name
+        else "Pendulum-v1"
+    )
+    env = MaskedMine() if name == "MaskablePPO" else gym.make(spec)
+    model = algorithm(
+        "MlpLstmPolicy" if name == "RecurrentPPO" else "MlpPolicy", env, policy_kwargs={"net_arch": [8]}
+    )
+    model.save("agent")
+    loaded = load_model(Path("agent"))
+    assert isinstance(model, type(loaded))
+    assert weights(loaded) == weights(model)
+    command(f"explain agent.zip --env {spec} {QUICK} --no-frames --max-steps 5")
+    assert len(load("agent-explained/summary.npz").clips) == 2
+
+
+def test_train_then_explain_writes_everything_and_overwrites_only_when_asked(command):
+    env = ["--env", "sb3_xrl/Highway-v0", "-e", 'config={"duration": 3, "simulation_frequency": 5}']
+    assert command("train --timesteps 200 --set gamma=0.5 --out", "my drïver", *env) == "my drïver.zip"
+    assert RDDQN.load("my drïver.zip").gamma == 0.5
+    report = Path(command(f"explain {QUICK} --out out", "my drïver.zip", *env))
+    assert sorted(file.name for file in report.parent.iterdir()) == [
+        *("clip_01.mp4", "clip_01.png", "clip_02.mp4", "clip_02.png"),
+        *("faithfulness.npz", "report.html", "summary.mp4", "summary.npz"),
+    ]
+    assert load("out/faithfulness.npz").components == ("speed", "right_lane", "crash", "survival")
+    with pytest.raises(SystemExit, match="--overwrite"):
+        command(f"explain {QUICK} --out out", "my drïver.zip", *env)
+    command("explain --episodes 5 --k 1 --out out --overwrite", "my drïver.zip", *env)
+    assert not Path("out/clip_02.mp4").exists()
+    assert [command("report early=out late=out/summary.npz") for _ in range(2)] == [
+        "report.html",
+        "report-2.html",
+    ]
+    assert Path("report.html").read_text(encoding="utf-8").count("<video") == 2
+
+
+def test_an_agent_without_bars_gets_a_checked_critic(command):
+    sb3.PPO("MlpPolicy", mine()).save("ppo")
+    components = "--component gold=mined --remainder risk --importance risk"
+    command(
+        f"explain ppo.zip --env tests.worlds:Mine {components} {QUICK} --no-frames --critic-steps 200 --max-steps 9"
+    )
+    assert load("ppo-explained/summary.npz").clips[0].decomposition.components == ("gold", "risk")
+    assert (
+        load("ppo-explained/faithfulness.npz").components
+        == load_model(Path("ppo-explained/critic.zip")).components
+    )
+
+
+@pytest.mark.parametrize(
+    "wrap", [lambda v: VecNormalize(VecFrameStack(v, 2)), lambda v: VecFrameStack(VecNormalize(v), 2)]
+)
+def test_statistics_are_required_and_applied_in_the_order_of_training(wrap, command):
+    model = sb3.PPO("MlpPolicy", wrap(make_vec_env("CartPole-v1")), n_steps=64, n_epochs=1).learn(64)
+    model.save("ppo")
+    model.get_vec_normalize_env().save("statistics.pkl")
+    line = f"explain ppo.zip --env CartPole-v1 {QUICK} --no-frames --frame-stack 2"
+    with pytest.raises(SystemExit, match="--vecnormalize"):
+        command(line)
+    command(f"{line} --vecnormalize statistics.pkl")
+    expected = summarize(model, gym.make("CartPole-v1"), 5, 2, frames=False)
+    assert load("ppo-explained/summary.npz").to_pandas().equals(expected.to_pandas())
+
+
+def test_a_users_factory_in_the_current_folder_takes_arguments(command, monkeypatch):
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    Path("my_envs.py").write_text(
+        "from tests.worlds import Painted\ndef make(length): return Painted(length=length)"
+    )
+    stakes_model().save("model")
+    command(f"explain model.zip --env my_envs:make -e length=3 {QUICK} --no-frames")
+    assert load("model-explained/summary.npz").n_states == 15
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("explain missing.zip --env CartPole-v1", "No such file.*missing.zip"),
+        ("explain notes.zip --env CartPole-v1", "damaged"),
+        ("explain model.zip", "--env"),
+        ("explain model.zip --env CartPol-v1", "Did you mean"),
+        ("explain model.zip --env nowhere:make", "Cannot import nowhere"),
+        ("explain model.zip --env CartPole-v1", "The model observes"),
+        ("explain model.zip --env CartPole-v1 -e config={a:1", "Write JSON"),
+        ("explain model.zip --env CartPole-v1 --out notes.zip/out", "Cannot write"),
+        ("explain . --env CartPole-v1", "not an RL Zoo run"),
+        ("train --env CartPole-v1", "--component"),
+        ("train --env Pendulum-v1", "Discrete"),
+        ("report model.zip", "not an sb3_xrl result"),
+        ("report", "nothing to report"),
+    ],
+)
+def test_a_mistake_gets_a_short_message_and_writes_nothing(line, message, command):
+    stakes_model(Painted()).save("model")
+    Path("notes.zip").write_text("notes")
+    with pytest.raises(SystemExit, match=f"^error: .*{message}"):
+        command(line)
+    assert sorted(file.name for file in Path().iterdir()) == ["model.zip", "notes.zip"]
+
+
+def test_a_missing_extra_names_its_install_command(command, monkeypatch):
+    sb3_contrib.QRDQN("MlpPolicy", "CartPole-v1", buffer_size=1).save("model")
+    monkeypatch.setitem(sys.modules, "sb3_contrib", None)
+    with pytest.raises(SystemExit, match="pip install sb3_contrib"):
+        command("explain model.zip --env CartPole-v1")
+
+
+@pytest.mark.parametrize(
+    ("text", "value"),
+    [
+        ("true", True),
+        ("False", False),
+        ("1e-3", 0.001),
+        ("{'a': [1]}", {"a": [1]}),
+        ("Good Citizen", "Good Citizen"),
+    ],
+)
+def test_values_are_read_as_people_type_them(text, value):
+    assert literal(text) == value

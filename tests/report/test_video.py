@@ -1,0 +1,78 @@
+import dataclasses
+import itertools
+
+import imageio_ffmpeg
+import numpy as np
+import psutil
+import pytest
+from PIL import Image, ImageSequence
+
+from sb3_xrl import write_clips, write_video
+from sb3_xrl.report import encoding
+from tests import samples
+
+SCENE = (62 + 15, 16 + 22)  # the middle of the environment's frame
+
+
+def read(path):
+    reader = imageio_ffmpeg.read_frames(str(path))
+    details = next(reader)
+    return details, np.array(
+        [np.frombuffer(frame, np.uint8).reshape(*details["size"][::-1], 3) for frame in reader]
+    )
+
+
+def runs(frames):
+    """Which of the clip's frames is shown, and for how many frames of the video."""
+    return [
+        (index, len(list(run)))
+        for index, run in itertools.groupby(round(frame[SCENE][0] / 20) for frame in frames)
+    ]
+
+
+# At 8 frames a second: two seconds on the key frame, and half a second on the last.
+ONE_CLIP = [(index, {4: 16, 8: 4}.get(index, 1)) for index in range(9)]
+
+
+def test_a_summary_plays_at_true_speed_and_pauses_on_each_key_frame(tmp_path):
+    details, frames = read(write_video(samples.summary(), tmp_path / "résumé: 100%.mp4"))
+    assert (details["codec"], details["pix_fmt"][:7], details["fps"]) == ("h264", "yuv420p", 8)
+    assert runs(frames) == 2 * ONE_CLIP
+    charts = frames[:, 62:, 80:].astype(int)
+    assert np.abs(charts[4] - charts[10]).mean() < 0.5 < np.abs(charts[4] - charts[3]).mean()
+
+
+def test_clips_and_their_key_frames_are_written_apart_and_unscaled(tmp_path):
+    folder = tmp_path / "it's here"
+    assert [runs(read(path)[1]) for path in write_clips(samples.summary(), folder)] == [ONE_CLIP] * 2
+    assert runs(read(folder / "summary.mp4")[1]) == 2 * ONE_CLIP
+    still = np.asarray(Image.open(folder / "clip_01.png"))
+    assert (still[62 : 62 + 31, 16 : 16 + 45] == 80).all()
+    assert (still[62 + 31, 16:61] == 255).all()
+
+
+def test_a_gif_lasts_as_long_as_the_video(tmp_path):
+    with Image.open(write_video(samples.summary().clips[0], tmp_path / "clip.gif")) as gif:
+        assert sum(frame.info["duration"] for frame in ImageSequence.Iterator(gif)) == pytest.approx(
+            27 * 125, abs=130
+        )
+
+
+def test_a_failure_leaves_the_earlier_file_and_no_encoder(tmp_path):
+    def frames():
+        yield np.zeros((16, 16, 3), np.uint8)
+        raise RuntimeError("no more")
+
+    (path := tmp_path / "video.mp4").write_text("earlier")
+    with pytest.raises(RuntimeError, match="no more"):
+        encoding.write_mp4(frames(), 10, path)
+    assert [file.read_text() for file in tmp_path.iterdir()] == ["earlier"]
+    assert not [child for child in psutil.Process().children() if "ffmpeg" in child.name()]
+
+
+def test_refusals(tmp_path):
+    clip = samples.summary().clips[0]
+    with pytest.raises(ValueError, match=r"\.mp4, \.gif or \.png"):
+        write_video(clip, tmp_path / "clip.avi")
+    with pytest.raises(ValueError, match="frames=False"):
+        write_video(dataclasses.replace(clip, frames=None), tmp_path / "clip.mp4")

@@ -1,0 +1,141 @@
+import dataclasses
+import io
+import json
+import subprocess
+import sys
+import zipfile
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from sb3_xrl import RDDQN, DecomposedCritic, load
+from tests import samples
+from tests.samples import EVERY_KIND
+from tests.worlds import STATES
+
+STORED = Path(__file__).parent / "format_1"
+
+
+def contents(value):
+    if dataclasses.is_dataclass(value):
+        fields = {
+            f.name: contents(getattr(value, f.name))
+            for f in dataclasses.fields(value)
+            if f.name != "versions"
+        }
+        return {"type": type(value).__name__, **fields}
+    return [contents(item) for item in value] if isinstance(value, tuple) else value
+
+
+@pytest.mark.parametrize("kind", EVERY_KIND)
+def test_every_result_survives_saving_without_pickles(kind, tmp_path):
+    result = EVERY_KIND[kind]()
+    path = result.save(tmp_path / "déjà vu" / "my résult.npz")
+    loaded = load(path)
+    np.testing.assert_equal(contents(loaded), contents(result))
+    assert loaded.versions["numpy"] == np.__version__
+    assert all(array.dtype != object for array in np.load(path, allow_pickle=False).values())
+
+
+@pytest.mark.parametrize("kind", EVERY_KIND)
+def test_stored_results_of_format_1_open_whole(kind):
+    stored, fresh = load(STORED / f"{kind}.npz"), EVERY_KIND[kind]()
+    assert type(stored) is type(fresh)
+    for column, values in fresh.to_pandas().items():
+        expected = (
+            pytest.approx(values.tolist(), nan_ok=True) if values.dtype.kind == "f" else values.tolist()
+        )
+        assert stored.to_pandas()[column].tolist() == expected
+    for clip in getattr(stored, "clips", ()):
+        assert clip.frames[:, 0, 0, 0].tolist() == list(range(0, 180, 20))
+
+
+@pytest.mark.parametrize(("kind", "name"), [(RDDQN, "rddqn"), (DecomposedCritic, "critic")])
+def test_stored_models_of_format_1_explain_as_they_did(kind, name):
+    model = kind.load(STORED / f"{name}.zip")
+    assert model.explain(STATES).q_values == pytest.approx(
+        load(STORED / f"{name}_explanation.npz").q_values, abs=1e-5
+    )
+    assert [stage for stage, _ in model.observation_pipeline] == ["normalize"]
+
+
+def test_results_are_frozen_and_checked():
+    why = samples.decomposition()
+    with pytest.raises(ValueError, match="read-only"):
+        why.q_values[0] = 1
+    with pytest.raises(ValueError, match="expected"):
+        dataclasses.replace(why, components=("one",))
+
+
+def test_tables_hold_each_value_under_its_names():
+    why = samples.decomposition(batch=(2,))
+    row = (
+        why.to_pandas()
+        .set_index(["state", "action", "component"])
+        .loc[1, why.action_names[2], samples.MARKUP]
+    )
+    assert (row["value"], row["taken"]) == (why.q_values[1, 2, 0], why.action[1] == 2)
+    credit = samples.credit("episode")
+    row = credit.to_pandas().set_index(["step", "player"]).loc[4, credit.players[1]]
+    assert (row["value"], row["stderr"]) == (credit.values[4, 1], 0.1)
+
+
+def test_a_failed_save_leaves_the_earlier_file(tmp_path):
+    path = samples.decomposition().save(tmp_path / "why.npz")
+    with pytest.raises(ValueError, match="pickle"):
+        dataclasses.replace(samples.decomposition(), settings={"x": np.array([object()])}).save(path)
+    assert load(path).settings == {"gamma": 0.9}
+    assert list(tmp_path.iterdir()) == [path]
+
+
+def npy(array):
+    content = io.BytesIO()
+    np.save(content, array, allow_pickle=True)
+    return content.getvalue()
+
+
+def rewritten(path, member, content):
+    with zipfile.ZipFile(STORED / "decomposition.npz") as source, zipfile.ZipFile(path, "w") as target:
+        for name in source.namelist():
+            target.writestr(name, content if name == member else source.read(name))
+
+
+def test_every_truncation_and_foreign_file_is_refused(tmp_path):
+    whole, path = (STORED / "decomposition.npz").read_bytes(), tmp_path / "bad.npz"
+    foreign = io.BytesIO()
+    np.savez(foreign, x=np.arange(3))
+    for content in [
+        *(whole[:n] for n in range(0, len(whole), 7)),
+        foreign.getvalue(),
+        (STORED / "rddqn.zip").read_bytes(),
+    ]:
+        path.write_bytes(content)
+        with pytest.raises(ValueError, match="damaged or is not an sb3_xrl result"):
+            load(path)
+    rewritten(path, "array_0.npy", npy(np.array([print], dtype=object)))
+    with pytest.raises(ValueError, match="allow_pickle"):
+        load(path)
+
+
+def test_a_newer_format_asks_for_an_upgrade(tmp_path):
+    document = json.dumps({"format": "sb3_xrl", "version": 99}).encode()
+    rewritten(tmp_path / "new.npz", "metadata.npy", npy(np.frombuffer(document, np.uint8)))
+    with pytest.raises(ValueError, match=r"version 99.*Upgrade"):
+        load(tmp_path / "new.npz")
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs RLIMIT_AS")
+def test_absurd_sizes_are_refused_under_a_memory_cap(tmp_path):
+    header = io.BytesIO()
+    np.lib.format.write_array_header_1_0(
+        header, {"descr": "<f8", "fortran_order": False, "shape": (10**6, 10**6)}
+    )
+    rewritten(tmp_path / "huge.npz", "array_0.npy", header.getvalue())
+    script = "import resource, sys, sb3_xrl; load = sb3_xrl.load; resource.setrlimit(resource.RLIMIT_AS, (2**30, 2**30)); load(sys.argv[1])"
+    complaint = subprocess.run(
+        [sys.executable, "-c", script, tmp_path / "huge.npz"], capture_output=True, text=True
+    ).stderr
+    assert "declares the shape (1000000, 1000000)" in complaint.splitlines()[-1]
+    with pytest.raises(ValueError, match="max_bytes"):
+        load(STORED / "summary.npz", max_bytes=1_000)

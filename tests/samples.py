@@ -1,0 +1,109 @@
+"""Results made from plain numbers, with awkward names."""
+
+import numpy as np
+
+from sb3_xrl import Clip, Decomposition, Faithfulness, ShapleyValues, Summary
+from sb3_xrl.decomposition import calibration
+
+MARKUP = "<b>a_$x$</b>"
+AWKWARD = (
+    MARKUP,
+    "_hidden",
+    '</script>"&amp;',
+    "скорость",
+    "a very long name that goes on " * 3 + "and ends",
+)
+
+
+def names(count, prefix):
+    return (*AWKWARD, *(f"{prefix} {index}" for index in range(count)))[:count]
+
+
+def decomposition(n_actions=3, n_components=3, batch=()):
+    values = np.random.default_rng(0).normal(size=(*batch, n_actions, n_components)).astype(np.float32)
+    return Decomposition(
+        q_values=values,
+        components=names(n_components, "component"),
+        action_names=names(n_actions, "action"),
+        action=values.sum(axis=-1).argmax(axis=-1),
+        settings={"gamma": 0.9},
+    )
+
+
+def summary(n_actions=3, n_components=3, size=(31, 45)):
+    """Two clips of four steps at two frames a step. A frame's grey level is 20 times its index."""
+    why = decomposition(n_actions, n_components, (4,))
+    frames = np.broadcast_to(20 * np.arange(9, dtype=np.uint8)[:, None, None, None], (9, *size, 3))
+    clips = [
+        Clip(
+            episode=episode,
+            step=12,
+            importance=3.0 - episode,
+            observation={"x": np.arange(2.0), "y": np.array(1)},
+            action=int(why.action[2]),
+            first_step=10,
+            step_labels=tuple(why.action_names[action] for action in why.action),
+            step_importance=[1.0, np.nan, 3.0 - episode, 0.5],
+            step_decompositions=why,
+            frames=frames,
+            step_frames=[0, 2, 4, 6],
+            fps=8.0,
+        )
+        for episode in range(2)
+    ]
+    return Summary(
+        clips=clips,
+        method="highlights",
+        measure=MARKUP,
+        selection="offline",
+        n_episodes=2,
+        n_states=40,
+        settings={"seed": 123},
+    )
+
+
+def faithfulness(n_components=3, offset=0.0):
+    rng, episode = np.random.default_rng(0), np.repeat(np.arange(20), 10)
+    truth = rng.normal(3, 1, (200, n_components))
+    predicted, realised = truth + offset, truth + rng.normal(0, 0.3, truth.shape)
+    statistics = calibration.compare(predicted, realised, episode, 0.0, 0.2)
+    components = names(n_components, "component")
+    return Faithfulness(
+        components=components,
+        predicted=predicted,
+        realised=realised,
+        episode=episode,
+        tail_weight=0.0,
+        **statistics,
+    )
+
+
+def credit(scope="global", n_players=3, n_components=3):
+    steps = (6,) if scope == "episode" else ()
+    parts = np.random.default_rng(0).normal(0.5, 1, (*steps, n_players, n_components))
+    video = {"frames": summary().clips[0].frames[:7], "fps": 4.0} if steps else {}
+    return ShapleyValues(
+        players=names(n_players, "agent"),
+        scope=scope,
+        values=parts.sum(axis=-1),
+        stderr=np.full(parts.shape[:-1], 0.1),
+        baseline=np.zeros(steps),
+        total=parts.sum(axis=(-1, -2)),
+        n_rollouts=64,
+        exact=False,
+        components=names(n_components, "component"),
+        component_values=parts,
+        component_stderr=np.full(parts.shape, 0.1),
+        **video,
+    )
+
+
+EVERY_KIND = {
+    "decomposition": decomposition,
+    "contrast": lambda: decomposition().why_not(0),
+    "faithfulness": faithfulness,
+    "summary": summary,
+    "clip": lambda: summary().clips[0],
+    "global": credit,
+    "episode": lambda: credit("episode"),
+}
