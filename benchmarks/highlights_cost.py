@@ -91,7 +91,7 @@ def main():
     summarize(model, road, 8)
     smooth, stepwise = (seconds(lambda s=s: reference(model, road, episodes, s)) for s in (True, False))
     print(
-        f"{episodes} highway episodes. The reference: {smooth:.1f} s for smooth clips, {stepwise:.1f} s at one frame a step"
+        f"{episodes} episodes. The reference: {smooth:.1f} s if smooth, {stepwise:.1f} s at one frame a step"
     )
     for name, env in (("one road", road), ("HighwayVecEnv of 50", roads)):
         ours = min(seconds(lambda env=env: summarize(model, env, episodes)) for _ in range(3))

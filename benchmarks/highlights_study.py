@@ -192,9 +192,8 @@ def main():
     right = np.array([[preferences_read_rightly(done[d, n]["result"], d) for n in draws] for d in DRIVERS])
     for name, row in zip((*DRIVERS, "all, of 12"), (*right, right.sum(axis=0)), strict=True):
         print(f"  {name:20}{row[0]:5}  {row[1:].tolist()}, mean {row[1:].mean():.1f}")
-    print(
-        f"\nThe material is in {folder}. The jobs took {sum(d['seconds'] for d in done.values()) / 60:.1f} minutes in all."
-    )
+    minutes = sum(job["seconds"] for job in done.values()) / 60
+    print(f"\nThe material is in {folder}. The jobs took {minutes:.1f} minutes in all.")
 
 
 if __name__ == "__main__":

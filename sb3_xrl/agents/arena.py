@@ -86,7 +86,7 @@ class OneEnv(DummyVecEnv):
             info["terminal_observation"] = batches.each(np.array, observation)
             observation, self.reset_infos[0] = self.envs[0].reset()
         self._save_obs(0, observation)
-        observations = self.buf_obs.get(None, self.buf_obs)
+        observations = self.buf_obs.get(None, self.buf_obs)  # type: ignore[call-overload]
         rewards = np.array(reward, np.float32, ndmin=1)
         return batches.each(np.copy, observations), rewards, np.array([bool(terminated or truncated)]), [info]
 
@@ -146,7 +146,9 @@ class Arena:
         agent, width = self.agent, self.venv.num_envs
         numbers = np.arange(width) + episodes.start
         live = numbers < episodes.stop
-        generators = [] if deterministic else [np.random.default_rng([seed, number, 1]) for number in numbers]
+        generators = (
+            [] if deterministic else [np.random.default_rng([seed, number, 1]) for number in numbers.tolist()]
+        )
         observations, memory = self.reset(episodes, seed), agent.initial_state(width)
         for step in itertools.count():
             if step == STEP_LIMIT and max_steps is None:

@@ -37,7 +37,7 @@ def with_terminal_observations(observations: Any, dones: np.ndarray, infos: Sequ
     if not dones.any():
         return observations
     observations = each(np.copy, observations)
-    for row in np.flatnonzero(dones):
+    for row in np.flatnonzero(dones).tolist():
         each(
             lambda array, last, row=row: array.__setitem__(row, last),
             observations,

@@ -9,7 +9,7 @@ from cyclopts import App, Parameter
 
 from sb3_xrl.cli.arguments import Output, assignments, literal
 
-_TRUST = "Model files, VecNormalize files and RL Zoo folders hold pickles, which can run any code: open only those you trust."
+_TRUST = "SB3 zips, VecNormalize files and RL Zoo runs hold pickles, which can run code: open only those you trust."
 
 app = App(
     name="sb3-xrl",

@@ -64,7 +64,7 @@ class ComponentReplayBuffer(ReplayBuffer):
         )
         self._cut_observations: dict[int, dict[int, np.ndarray]] = {}
 
-    def add(  # type: ignore[override]
+    def add(
         self,
         obs: Any,
         next_obs: Any,

@@ -132,7 +132,7 @@ class Scorer:
         if self.critic is not None:
             return lambda _, bars: bars.sum(axis=2), "action value"
         if agent.q_network is not None:
-            return lambda steps, _: steps.q_values * self._scale, "action value"  # type: ignore[operator]
+            return lambda steps, _: steps.q_values * self._scale, "action value"
         if isinstance(agent.action_space, spaces.Discrete) and hasattr(agent.policy, "get_distribution"):
             return lambda steps, _: steps.probabilities, "action probability"
         if hasattr(getattr(agent.policy, "critic", None), "q_networks"):

@@ -130,7 +130,7 @@ class _Echo(gym.Env):
         self.observation_space, self.action_space = env.observation_space, env.action_space
         self.observation: Any = None
 
-    def reset(self, **_: Any) -> tuple[Any, dict[str, Any]]:  # type: ignore[override]
+    def reset(self, **_: Any) -> tuple[Any, dict[str, Any]]:
         return self.observation, {}
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:

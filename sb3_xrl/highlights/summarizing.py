@@ -80,8 +80,9 @@ def summarize(
 def rehearse(model: BaseAlgorithm, env: gym.Env | VecEnv, **arguments: Any) -> None:
     """Summarise one step, to raise now what would otherwise be raised after long work."""
     require_count(1, n_episodes=arguments.get("n_episodes", 1))
+    arguments.update(n_episodes=1, max_steps=1, progress_bar=False)
     with warnings.catch_warnings(action="ignore"):
-        summarize(model, env, **arguments | {"n_episodes": 1, "max_steps": 1, "progress_bar": False})
+        summarize(model, env, **arguments)
 
 
 @dataclass

@@ -93,7 +93,9 @@ class BarChart:
         margin = 0.06 * (high - low) or 1.0
         ax.set(xlim=(-0.5, n_actions - 0.5), ylim=(low - margin, high + margin))
         ax.set_ylabel("value, relative to the mean action" if relative else "expected discounted return")
-        slant = {"rotation": 40, "ha": "right", "rotation_mode": "anchor"} if _slanted(why) else {}
+        slant: dict[str, Any] = (
+            {"rotation": 40, "ha": "right", "rotation_mode": "anchor"} if _slanted(why) else {}
+        )
         name_ticks(ax.xaxis, why.action_names, fontsize=8, **slant)
         tidy(ax)
         self.show(0)

@@ -33,12 +33,13 @@ def findings(results: Sequence[Result]) -> Iterator[Finding]:
             case Summary(clips=(first, *_)) if result.method != "frequency":
                 yield Finding(
                     "When it matters",
-                    f"Among {result.n_states:,} states, the choice matters most at step {first.step} of episode "
-                    f"{first.episode} in this summary, where the agent takes {first.action_name}.",
+                    f"The most important moment found among {result.n_states:,} states is step {first.step} of "
+                    f"episode {first.episode}. There the agent takes {first.action_name}.",
                 )
             case Summary():
                 yield Finding(
-                    "What it does", f"{len(result.clips)} clips show states out of {result.n_states:,}."
+                    "What it does",
+                    f"The clips show {len(result.clips)} random states out of {result.n_states:,}.",
                 )
             case Contrast():
                 yield Finding("Why this action", str(result))
@@ -91,7 +92,7 @@ def _credit(credit: ShapleyValues) -> Finding:
     values, margins = credit.values, credit.margin
     topic = {"global": "Who earns it, overall", "state": "Who earns it, here"}.get(credit.scope)
     if topic is None:
-        topic, values, margins = "Who earns it, from this episode's start", values[0], margins[0]
+        topic, values, margins = "Who earns it, in one episode", values[0], margins[0]
     players = np.array([str(player) for player in credit.players])
     best = int(values.argmax())
     # The sum of two margins bounds the margin of their difference, however the errors are correlated.
@@ -108,7 +109,8 @@ def _credit(credit: ShapleyValues) -> Finding:
     if idle.any():
         sentences.append(f"{_listed(players[idle])} {'adds' if idle.sum() == 1 else 'add'} next to nothing.")
     if harmful.any():
-        sentences.append(f"The team would do better if {_listed(players[harmful])} did nothing, on average.")
+        verb = "acts" if harmful.sum() == 1 else "act"
+        sentences.append(f"On average, the return is lower when {_listed(players[harmful])} {verb}.")
     return Finding(topic, " ".join(sentences))
 
 

@@ -47,8 +47,8 @@ class InlineReport(NamedTuple):
     page: str
 
     def _repr_html_(self) -> str:
-        look = "width:100%;height:80vh;min-height:480px;border:0;resize:vertical"
-        return f'<iframe title="sb3_xrl" sandbox="allow-scripts" style="{look}" srcdoc="{html.escape(self.page)}"></iframe>'
+        look = 'style="width:100%;height:80vh;min-height:480px;border:0;resize:vertical"'
+        return f'<iframe title="sb3_xrl" sandbox="allow-scripts" {look} srcdoc="{html.escape(self.page)}"></iframe>'
 
     def __repr__(self) -> str:
         return "<sb3_xrl report: it displays in a notebook; elsewhere, use write_report()>"
@@ -73,7 +73,8 @@ def _render(results: Results, title: str) -> str:
     groups = {name: list(group) if isinstance(group, Iterable) else [group] for name, group in named.items()}
     if not any(groups.values()):
         raise ValueError("There is nothing to report: pass at least one result.")
-    views, data, cards = Views(), [], []
+    views, data = Views(), []
+    cards: list[_Card] = []
     for name, group in groups.items():
         made = [views.of(result) for result in group]
         for index, (result, view) in enumerate(zip(group, made, strict=True)):

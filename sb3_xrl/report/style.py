@@ -57,7 +57,10 @@ def fill(index: int) -> dict[str, Any]:
 
 def wrapped(text: object, width: int = 24, lines: int = 3) -> str:
     """A name broken over a few lines, so that it leaves room for the plot."""
-    return textwrap.fill(str(text), width, max_lines=lines, placeholder="…")
+    broken = textwrap.wrap(str(text), width)
+    if len(broken) > lines:  # long names often differ only at their ends
+        broken[lines - 1 :] = [f"…{str(text)[1 - width :]}" if lines > 1 else f"{broken[0]}…"]
+    return "\n".join(broken)
 
 
 @functools.cache

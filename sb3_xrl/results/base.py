@@ -48,7 +48,9 @@ class Result(files.Storable):
         return table(self)
 
 
-def freeze_array(owner: object, name: str, shape: tuple[int | None, ...], dtype: DTypeLike = None) -> None:
+def freeze_array(
+    owner: object, name: str, shape: tuple[int | None, ...], dtype: DTypeLike | None = None
+) -> None:
     """Turn a frozen dataclass's field into a read-only array, and check its shape (None: any length)."""
     array = np.asarray(getattr(owner, name), dtype=dtype).view()
     if array.shape != shape and (

@@ -17,7 +17,7 @@ QUICK = "--episodes 5 --k 2"
 
 
 @pytest.mark.parametrize(
-    "name", ["PPO", "A2C", "DQN", "SAC", "TD3", "DDPG", "QRDQN", "TQC", "TRPO", "ARS", "CrossQ", "MaskablePPO", "RecurrentPPO"]
+    "name", "PPO A2C DQN SAC TD3 DDPG QRDQN TQC TRPO ARS CrossQ MaskablePPO RecurrentPPO".split()
 )
 def test_the_algorithm_is_recognised_from_the_file(name, command):
     algorithm = getattr(sb3, name, None) or getattr(sb3_contrib, name)

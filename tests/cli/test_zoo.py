@@ -29,21 +29,21 @@ def run(folder, *arguments):
 
 def test_rddqn_trains_under_rl_zoo_and_its_run_is_explained(tmp_path):
     options = (
-        ["--algo", "rddqn", "--env", "sb3_xrl/Highway-v0", "--gym-packages", "sb3_xrl.envs", "-n", "400", "--eval-freq", "-1"]
+        "--algo rddqn --env sb3_xrl/Highway-v0 --gym-packages sb3_xrl.envs -n 400 --eval-freq -1".split()
     )
     run(tmp_path, EXAMPLE / "train.py", *options, "--conf-file", EXAMPLE / "rddqn.yml")
     (folder,) = (tmp_path / "logs" / "rddqn").iterdir()
     model = RDDQN.load(next(folder.glob("*.zip")))
     assert (model.gamma, model.components) == (0.8, ("lane_change", "speed", "right_lane", "crash"))
-    run(tmp_path, "-m", "sb3_xrl", "explain", folder, *["--episodes", "5", "--k", "1", "--max-steps", "3", "--out", "out"])
+    run(tmp_path, "-m", "sb3_xrl", "explain", folder, *"--episodes 5 --k 1 --max-steps 3 --out out".split())
     assert load(tmp_path / "out" / "faithfulness.npz").components == model.components
 
 
 def test_a_runs_wrappers_frame_stack_and_statistics_are_applied(tmp_path):
     (tmp_path / "ppo.yml").write_text(CONFIG)
-    run(tmp_path, *["-m", "rl_zoo3.train", "--algo", "ppo", "--env", "CartPole-v1", "--conf-file", "ppo.yml", "--eval-freq", "-1"])
+    run(tmp_path, *"-m rl_zoo3.train --algo ppo --env CartPole-v1 --conf-file ppo.yml --eval-freq -1".split())
     folder = tmp_path / "logs" / "ppo" / "CartPole-v1_1"
-    run(tmp_path, "-m", "sb3_xrl", "explain", folder, *["--episodes", "3", "--k", "2", "--no-frames", "--out", "out"])
+    run(tmp_path, "-m", "sb3_xrl", "explain", folder, *"--episodes 3 --k 2 --no-frames --out out".split())
     env = DummyVecEnv([lambda: gym.wrappers.TimeAwareObservation(gym.make("CartPole-v1"))])
     env = VecFrameStack(VecNormalize.load(folder / "CartPole-v1" / "vecnormalize.pkl", env), 2)
     expected = summarize(PPO.load(folder / "CartPole-v1.zip"), env, 3, 2, frames=False)

@@ -30,7 +30,7 @@ def team(values, stderr):
         (
             [3, 2.9, -1],
             0.1,
-            "a and b cannot be told apart. The team would do better if c did nothing, on average.",
+            "a and b cannot be told apart. On average, the return is lower when c acts.",
         ),
         ([2, 2, 2], 0.0, "a, b and c cannot be told apart."),
         ([0.1, 0, 0], 1.0, "No player is shown to add to the team's return."),

@@ -132,7 +132,12 @@ def test_absurd_sizes_are_refused_under_a_memory_cap(tmp_path):
         header, {"descr": "<f8", "fortran_order": False, "shape": (10**6, 10**6)}
     )
     rewritten(tmp_path / "huge.npz", "array_0.npy", header.getvalue())
-    script = "import resource, sys, sb3_xrl; load = sb3_xrl.load; resource.setrlimit(resource.RLIMIT_AS, (2**30, 2**30)); load(sys.argv[1])"
+    script = """if True:
+        import resource, sys
+        from sb3_xrl import load
+        resource.setrlimit(resource.RLIMIT_AS, (2**30, 2**30))
+        load(sys.argv[1])
+    """
     complaint = subprocess.run(
         [sys.executable, "-c", script, tmp_path / "huge.npz"], capture_output=True, text=True
     ).stderr

@@ -1,0 +1,44 @@
+"""The examples, briefly, and the README's snippets as they stand."""
+
+import re
+import runpy
+import sys
+from pathlib import Path
+
+import matplotlib as mpl
+import pytest
+
+ROOT = Path(__file__).parents[1]
+
+
+@pytest.fixture(autouse=True)
+def _in_an_empty_folder(tmp_path, monkeypatch):
+    mpl.use("agg")
+    monkeypatch.chdir(tmp_path)
+
+
+def run(name, monkeypatch):
+    monkeypatch.setattr(sys, "argv", [name, "512"])
+    return runpy.run_path(str(ROOT / "examples" / name))
+
+
+def test_own_environment(monkeypatch):
+    why = run("own_environment.py", monkeypatch)["why"]
+    assert why.q_values[:, 1].argmin() == why.action_names.index("right")
+    assert Path("why.png").read_bytes().startswith(b"\x89PNG")
+
+
+@pytest.mark.parametrize(("name", "clips"), [("existing_ppo.py", 3), ("highlights_callback.py", 4)])
+def test_examples_that_write_a_report(name, clips, monkeypatch):
+    run(name, monkeypatch)
+    assert Path("report.html").read_text(encoding="utf-8").count("<video") == clips
+
+
+def test_the_readmes_snippets():
+    code = "\n".join(
+        re.findall(r"```python\n(.*?)```", (ROOT / "README.md").read_text(encoding="utf-8"), re.DOTALL)
+    )
+    # Only the amounts of work are cut down.
+    exec(re.sub(r"\b\d+_000\b", "256", code), {})
+    page = Path("report.html").read_text(encoding="utf-8")
+    assert all(f'id="{section}"' in page for section in ("moments", "trust", "team"))
