@@ -9,16 +9,17 @@ MOVES = np.array([[0, 0], [1, 0], [-1, 0], [0, 1], [0, -1]], dtype=float)
 
 
 class Chase:
-    """Predators of unequal speed chase a prey that moves at random. An absent predator stands still.
+    """Predators of unequal speed chase a prey that flees, or moves at random. An absent predator stands still.
 
     With ``ends_at_catch`` the return is 10 for the catch, less 0.1 times the nearest distance at each step.
-    Without, every touch pays 10 and play goes on, as in simple_tag. A predator slips one time in five.
+    Without, every touch pays 10 and play goes on, as in simple_tag. One move in five is a slip, at random.
+    Tagging a random prey is additive, with no coalition mattering: the hardest case in which to beat Algorithm 1.
     """
 
     def __init__(self, n_players, layout, ends_at_catch, prey_flees=False, steps=25):
-        self.prey_flees = prey_flees
         rng = np.random.default_rng([n_players, layout])
         self.n_players, self.ends_at_catch, self.steps = n_players, ends_at_catch, steps
+        self.prey_flees = prey_flees
         self.start = rng.uniform(-1, 1, (n_players + 1, 2))
         self.push = np.append(rng.uniform(0.15, 0.3, n_players), 0.4)[:, None]
 

@@ -63,7 +63,7 @@ class Capture:
             for _, environment in pickler.environments:  # grows as wrappers reveal what they wrap
                 pickler.dump(_without_window(object.__getstate__(environment)))
             pickler.dump(list(pickler.collected.values()))
-        except (TypeError, ValueError, AttributeError, pickle.PicklingError, RecursionError) as error:
+        except Exception as error:  # an object's own hooks may raise anything
             raise CannotCapture(str(error)) from error
         self._data, self._table = stream.getvalue(), pickler.table
         self._environments = [(index, type(environment)) for index, environment in pickler.environments]
@@ -93,18 +93,19 @@ def environment_maker(env: Any) -> Callable[[], Any]:
     """A function that makes new environments: ``env`` if it is one, else copies of ``env`` as it is now."""
     if not isinstance(env, ENVIRONMENTS):
         return env
-    try:
-        return Copier(Capture(env, trust_hooks=True))
-    except CannotCapture as error:
-        if not isinstance(env.unwrapped, EzPickle):
-            raise ValueError(
-                f"{env} cannot be copied ({error}). Pass a function that makes it, as in lambda: MyEnv(...)."
-            ) from error
     core = env.unwrapped
-    return Copier(
-        Capture(env, trust_hooks=True, leave_out=core),
-        functools.partial(type(core), *core._ezpickle_args, **core._ezpickle_kwargs),
-    )
+    try:
+        try:
+            return Copier(Capture(env, trust_hooks=True))
+        except CannotCapture:
+            if not isinstance(core, EzPickle):
+                raise
+        make_core = functools.partial(type(core), *core._ezpickle_args, **core._ezpickle_kwargs)
+        return Copier(Capture(env, trust_hooks=True, leave_out=core), make_core)
+    except CannotCapture as error:
+        raise ValueError(
+            f"{env} cannot be copied ({error}). Pass a function that makes it, as in lambda: MyEnv(...)."
+        ) from error
 
 
 class Copier:

@@ -17,32 +17,38 @@ from sb3_xrl.shapley.lanes import SeparateLanes, actions_by_lane
 from sb3_xrl.shapley.policies import Memory, Turn
 from sb3_xrl.shapley.record import Mismatch, Transition, digest_of, global_state, record_step
 from sb3_xrl.shapley.rollouts import Engine, State
-from sb3_xrl.shapley.simulation import CycleSimulation, ParallelSimulation, Simulation, layer_with
-from sb3_xrl.shapley.snapshots import SNAPSHOT_METHODS, TAKERS, Replayed, Start
+from sb3_xrl.shapley.simulation import CycleSimulation, Simulation, layer_with
+from sb3_xrl.shapley.snapshots import SNAPSHOT_METHODS, TAKERS, Replayed, Start, batch_source
 from sb3_xrl.shapley.team import Team
 from sb3_xrl.shapley.verify import Check, find_fault
 from sb3_xrl.shapley.workers import run_all
 
+WAYS = ("batch", "snapshot", "capture", "replay")
 _LARGEST_KEPT_STATE = 1024
 _STATES_PER_CHECK = 8
 
 
 class Way(NamedTuple):
-    """A way of returning to a state: "batch", "snapshot", "capture" or "replay"."""
+    """A way of returning to a state, and whether to step it as a :class:`CycleSimulation`."""
 
     name: str
     is_lean: bool = False
 
 
-def ways_for(simulation: Simulation) -> list[Way]:
+def ways_for(simulation: Simulation, fastest: str = "batch") -> list[Way]:
     """The ways that might work, the fastest first."""
-    has_snapshots = layer_with(simulation.env, *SNAPSHOT_METHODS) is not None
-    names = ["snapshot"] * has_snapshots + ["capture", "replay"]
-    leanness = (True, False) if CycleSimulation.fits(simulation) else (False,)
-    ways = [Way(name, is_lean) for name in names for is_lean in leanness]
-    # A batch knows nothing of wrappers, so it must be the outermost layer's own.
-    has_batches = layer_with(simulation.env, "make_batch", *SNAPSHOT_METHODS) is simulation.env
-    return [Way("batch")] * (has_batches and isinstance(simulation, ParallelSimulation)) + ways
+    offered = {
+        "batch": batch_source(simulation.env),
+        "snapshot": layer_with(simulation.env, *SNAPSHOT_METHODS),
+    }
+    names = [name for name in WAYS[WAYS.index(fastest) :] if offered.get(name, True) is not None]
+    can_be_lean = CycleSimulation.fits(simulation)
+    return [
+        Way(name, lean)
+        for name in names
+        for lean in (True, False)
+        if not lean or (can_be_lean and name != "batch")
+    ]
 
 
 class Ladder:
@@ -64,7 +70,7 @@ class Ladder:
                 self.faults[way.name] = str(fault)
                 del self.ways[0]
             if way.name in ("batch", "snapshot") and all(other.name != way.name for other in self.ways):
-                message = f"The environment's own {way.name} methods are not used: {self.faults[way.name]}."
+                message = f"The environment's {way.name} methods are not used: {self.faults[way.name]}."
                 warnings.warn(message, stacklevel=2)
         raise RuntimeError(
             "No way of returning to this state reproduced the real episode, so nothing was estimated. "
@@ -96,6 +102,8 @@ class Episode:
                 return
             if simulation.due:
                 yield
+            if engine.peeks is not None:
+                engine.peeks.check(simulation.env)
             team.check_functions(simulation, ambient)
             turn = Turn(lanes, noise.mix(np.array([seed]), step), memory, np.zeros(1, dtype=bool), ambient)
             (actions,) = actions_by_lane(team.ask_policies(turn, lanes.due()), 1)

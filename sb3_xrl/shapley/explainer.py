@@ -14,10 +14,11 @@ from pettingzoo.utils.wrappers import BaseParallelWrapper, BaseWrapper
 
 from sb3_xrl.agents.capture import environment_maker
 from sb3_xrl.results import ShapleyValues
-from sb3_xrl.shapley.episodes import Episode, Ladder, play_episode, ways_for
+from sb3_xrl.shapley.episodes import WAYS, Episode, Ladder, play_episode, ways_for
 from sb3_xrl.shapley.estimators import DEFAULT_BUDGET, Plan
 from sb3_xrl.shapley.generators import Ambient, code_of
 from sb3_xrl.shapley.live import Live
+from sb3_xrl.shapley.peeking import Peeks
 from sb3_xrl.shapley.rollouts import Engine
 from sb3_xrl.shapley.run import Run
 from sb3_xrl.shapley.summaries import GlobalMean, local_fields
@@ -49,6 +50,8 @@ class ShapleyExplainer:
     :param n_jobs: worker processes, as in joblib; by default one, or what ``joblib.parallel_config`` sets
     :param components: whether to split the credit by the ``reward_components`` in the agents' infos, if any
     :param max_steps: a longer episode is refused. In an AEC environment a step is one turn for every agent.
+    :param restore: the first way to try of returning to a state. If the environment does not offer it, or it
+        does not reproduce the real episode, the next is tried: "batch", "snapshot", "capture", "replay".
     """
 
     env: Any
@@ -79,7 +82,11 @@ class ShapleyExplainer:
         n_jobs: int | None = None,
         components: bool = True,
         max_steps: int = 2000,
+        restore: Literal["batch", "snapshot", "capture", "replay"] = "batch",
     ) -> None:
+        if restore not in WAYS:
+            raise ValueError(f"restore must be one of {WAYS}; got {restore!r}.")
+        self._fastest_way = restore
         self.n_jobs = n_jobs
         self._team = Team(self.env, policy, absent, players, reward, deterministic)
         self._source, self._make = env, environment_maker(env)
@@ -162,7 +169,7 @@ class ShapleyExplainer:
             raise ValueError("frames=True needs an environment made with render_mode='rgb_array'.")
         plan = Plan.choose(len(self.players), method, budget, tolerance)
         run = self._run("episode", plan, tolerance, seed, options=_describe(options))
-        seed, ladder = run.settings["seed"], Ladder(ways_for(self._live.simulation))
+        seed, ladder = run.settings["seed"], self._ladder()
         with run.started(checkpoint, progress_bar):
             play = functools.partial(play_episode, run.engine, seed=seed, options=options, n_jobs=self.n_jobs)
             episode = ladder.climb(functools.partial(play, with_frames=frames))
@@ -203,7 +210,7 @@ class ShapleyExplainer:
             "global", plan, tolerance, seed, options=_describe(options), states=states, n_episodes=n_episodes
         )
         seeds = np.random.SeedSequence(run.settings["seed"]).generate_state(n_episodes) >> 1
-        ladder, mean = Ladder(ways_for(self._live.simulation)), GlobalMean()
+        ladder, mean = self._ladder(), GlobalMean()
         play = functools.partial(play_episode, run.engine, options=options, n_jobs=self.n_jobs)
         play = functools.partial(play, n_states=1 if states == "initial" else None)
 
@@ -237,7 +244,14 @@ class ShapleyExplainer:
         seed = int(np.random.default_rng().integers(2**31)) if seed is None else _count("seed", seed, least=0)
         self._note_unused_environment()
         turns_per_step = len(self._team.ids) if isinstance(self.env, AECEnv) else 1
-        engine = Engine(self._make, self._code, self._team, self._max_steps, turns_per_step)
+        engine = Engine(
+            self._make,
+            self._code,
+            self._team,
+            self._max_steps,
+            turns_per_step,
+            Peeks(self._team.user_code, self.env),
+        )
         tolerance = None if tolerance is None else float(tolerance)
         own = {
             "scope": scope,
@@ -253,10 +267,13 @@ class ShapleyExplainer:
         if self._live.start is None:
             self._make = environment_maker(self._source)
 
+    def _ladder(self) -> Ladder:
+        return Ladder(ways_for(self._live.simulation, self._fastest_way))
+
     def _tried_ladder(self, engine: Engine) -> Ladder:
         """The ways that work on a scratch environment. A copy that is not a true one could harm the live one."""
         if self._trial is None:
-            trial = Ladder(ways_for(self._live.simulation))
+            trial = self._ladder()
             options = self._live.start.options if self._live.start else None
             limits: dict[str, Any] = {"n_states": _TRIAL_STATES, "n_steps": _TRIAL_STEPS}
             trial.climb(functools.partial(play_episode, engine, seed=0, options=options, **limits))

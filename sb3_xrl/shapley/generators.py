@@ -22,7 +22,7 @@ from stable_baselines3.common.base_class import BaseAlgorithm
 GENERATORS = (np.random.BitGenerator, np.random.RandomState, random.Random, th.Generator)
 _ATOMS = frozenset({str, int, float, bool, bytes, type(None), np.ndarray, types.CodeType})
 _OPAQUE = (types.ModuleType, types.FrameType, logging.Logger, th.nn.Module, th.Tensor, random.SystemRandom)
-_CACHED_FUNCTION: Any = type(functools.cache(len))
+CACHED_FUNCTION: Any = type(functools.cache(len))
 # Their code draws from no generator of its own, and reading it all would take seconds.
 _LIBRARIES = sys.stdlib_module_names | {
     *("numpy", "scipy", "torch", "numba", "pandas", "matplotlib", "pygame", "pymunk", "pytest", "_pytest"),
@@ -77,16 +77,39 @@ def _seeded_state(kind: Any, seed: int) -> Any:
     return kind(seed).state
 
 
+class Seeded(Sequence[np.random.Generator]):
+    """A generator for each seed, made on first use: that can cost more than a rollout in a batch."""
+
+    def __init__(self, seeds: np.ndarray) -> None:
+        self._seeds = seeds.tolist()
+        self._made: dict[int, tuple[np.random.Generator, Any]] = {}
+
+    def __len__(self) -> int:
+        return len(self._seeds)
+
+    def __getitem__(self, index: Any) -> Any:
+        row = range(len(self))[index]
+        if isinstance(row, range):
+            return [self[each] for each in row]
+        if row not in self._made:
+            rng = np.random.default_rng(self._seeds[row])
+            self._made[row] = rng, rng.bit_generator.state
+        return self._made[row][0]
+
+    def has_drawn(self, row: int) -> bool:
+        return row in self._made and self._made[row][0].bit_generator.state != self._made[row][1]
+
+
 def own_generators(env: Any) -> list[Any]:
     """The generators among an environment's attributes, at any depth."""
     # Spaces under lru_cache, as PettingZoo advises, are no attribute.
     spaces = [env.unwrapped.action_space(agent) for agent in env.unwrapped.possible_agents]
-    return [obj for obj in _walk([env, spaces], in_code=False) if isinstance(obj, GENERATORS)]
+    return [obj for obj in walk([env, spaces], in_code=False) if isinstance(obj, GENERATORS)]
 
 
 def code_of(env: Any) -> list[Any]:
     """The classes and functions that an environment is made of."""
-    return [obj for obj in _walk([env], in_code=False) if isinstance(obj, type | types.FunctionType)]
+    return [obj for obj in walk([env], in_code=False) if isinstance(obj, type | types.FunctionType)]
 
 
 class Ambient:
@@ -97,7 +120,7 @@ class Ambient:
 
     def __init__(self, roots: Iterable[Any]) -> None:
         shared = [random.random.__self__, np.random.random.__self__, th.default_generator]  # type: ignore[attr-defined]
-        found = [obj for obj in _walk(list(roots), in_code=True) if isinstance(obj, GENERATORS)]
+        found = [obj for obj in walk(list(roots), in_code=True) if isinstance(obj, GENERATORS)]
         devices = th.cuda.default_generators if th.cuda.is_initialized() else ()
         self.generators = list({id(obj): obj for obj in (*shared, *found, *devices)}.values())
         self.in_use: list[int] = []
@@ -128,8 +151,8 @@ class Ambient:
             self.set_states(states)
 
 
-def _walk(roots: list[Any], in_code: bool) -> Iterator[Any]:
-    """Every object that the roots reach, in a repeatable order."""
+def walk(roots: list[Any], in_code: bool) -> Iterator[Any]:
+    """Every object that the roots reach, in a repeatable order; ``in_code``, through classes and globals too."""
     seen: dict[int, Any] = {}
     stack = roots[::-1]
     while stack:
@@ -147,13 +170,13 @@ def _parts(obj: Any, in_code: bool) -> list[Any]:
         return [obj.bit_generator]
     if isinstance(obj, BaseAlgorithm):
         return [obj.action_space]
-    if isinstance(obj, _CACHED_FUNCTION):
+    if isinstance(obj, CACHED_FUNCTION):
         return [obj.__wrapped__]  # its cache holds every environment that ever called it
     if isinstance(obj, type):
         bases = [base for base in obj.__mro__ if in_code and not _is_library(base.__module__)]
         return [value for base in bases for name, value in sorted(vars(base).items()) if name != "__dict__"]
     if isinstance(obj, types.FunctionType):
-        named = _named_globals(obj) if in_code and not _is_library(obj.__module__) else []
+        named = _named_globals(obj) if in_code else []
         return [obj.__closure__, obj.__defaults__, obj.__kwdefaults__, *named]
     if in_code and isinstance(obj, AECEnv | ParallelEnv):
         # As in ``lambda agent, observation: env.action_space(agent).sample()``.
@@ -173,13 +196,19 @@ def _is_library(module: str | None) -> bool:
     return (module or "").partition(".")[0] in _LIBRARIES
 
 
-def _named_globals(function: types.FunctionType) -> list[Any]:
-    """The globals that a function names, and what it names inside the user's own modules."""
+def names_in(function: types.FunctionType) -> list[str]:
+    """The globals and attributes that a function of the user's names."""
     names: list[str] = []
-    codes = [function.__code__]
+    codes = [] if _is_library(function.__module__) else [function.__code__]
     for code in codes:
         names += code.co_names
         codes += [constant for constant in code.co_consts if isinstance(constant, types.CodeType)]
+    return names
+
+
+def _named_globals(function: types.FunctionType) -> list[Any]:
+    """The globals that a function names, and what it names inside the user's own modules."""
+    names = names_in(function)
     values = [function.__globals__.get(name) for name in names]
     modules = [value for value in values if isinstance(value, types.ModuleType)]
     return values + [vars(m).get(name) for m in modules if not _is_library(m.__name__) for name in names]

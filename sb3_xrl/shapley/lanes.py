@@ -138,7 +138,7 @@ class SeparateLanes:
             if name not in self._columns:
                 raise ValueError(
                     f"A rollout paid the reward component {name!r}, which is not among {tuple(self._columns)}. "
-                    f"List all the names in the environment's {NAMES_ATTRIBUTE}."
+                    f"List all the names in the environment's {NAMES_ATTRIBUTE}, or pass components=False."
                 )
             into[self._columns[name]] = value
 

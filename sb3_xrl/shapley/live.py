@@ -69,13 +69,25 @@ class Live:
         episode = Episode(transitions=[], states=[state._replace(step=0)])
         for _ in episode.play(engine, reference, copy.deepcopy(self._memory), 0, way):
             pass
-        episode.verify(engine, n_jobs=1)
+        try:
+            episode.verify(engine, n_jobs=1)
+        except Mismatch:
+            # If this way does restore the scratch environment, then it is the live one that differs.
+            followed = take_state(
+                way, self._followed(engine, way), self._memory, self.start, self._transitions
+            )
+            Episode(episode.transitions, [followed._replace(step=0)]).verify(engine, n_jobs=1)
+            raise RuntimeError(
+                "The environment is not in the state that its episode led to, so its observations are out of "
+                "date. Change it only through reset and step of the ShapleyExplainer."
+            ) from None
         episode.states = [state]
         return episode
 
     def _followed(self, engine: Engine, way: Way) -> Simulation:
         assert self.start is not None
-        first = self._first.get("snapshot" if way.name == "batch" else way.name, Replayed(self.start, [], 0))
+        name = way.name if way.name != "batch" else "snapshot" if "snapshot" in self._first else "capture"
+        first = self._first.get(name, Replayed(self.start, [], 0))
         if isinstance(first, CannotCapture):
             raise CannotCapture(str(first))
         try:

@@ -63,7 +63,7 @@ def global_state(simulation: Simulation) -> Any:
     """The environment's ``state()``, or None where it has none."""
     try:
         return simulation.env.unwrapped.state()
-    except (NotImplementedError, TypeError):  # TypeError: ``state`` is an attribute that holds data
+    except Exception:  # not implemented, not after the episode's end, or an attribute that holds data
         return None
 
 

@@ -15,9 +15,10 @@ from sb3_xrl.shapley import generators, noise
 from sb3_xrl.shapley.estimators import Payoffs
 from sb3_xrl.shapley.generators import Ambient
 from sb3_xrl.shapley.lanes import BatchLanes, Lanes, SeparateLanes
+from sb3_xrl.shapley.peeking import Peeks
 from sb3_xrl.shapley.policies import Memory, Turn
 from sb3_xrl.shapley.simulation import CycleSimulation, Simulation, layer_with
-from sb3_xrl.shapley.snapshots import BatchState, Bench, Slot, make_scratch
+from sb3_xrl.shapley.snapshots import BatchState, Bench, Slot, batch_source, make_scratch
 from sb3_xrl.shapley.team import Team
 
 
@@ -50,14 +51,22 @@ class Engine:
 
     :param code: the classes and functions of the environment, which may hold random generators
     :param turns_per_step: how many of a simulation's steps count as one towards ``max_steps``
+    :param peeks: for the real episodes, which no worker plays
     """
 
     def __init__(
-        self, make: Callable[..., Any], code: list[Any], team: Team, max_steps: int, turns_per_step: int
+        self,
+        make: Callable[..., Any],
+        code: list[Any],
+        team: Team,
+        max_steps: int,
+        turns_per_step: int,
+        peeks: Peeks | None = None,
     ) -> None:
         self.team, self.max_steps, self.turns_per_step = team, max_steps, turns_per_step
         self._make, self._code = make, code
         self._slots: list[Slot] = []
+        self.peeks = peeks
 
     @functools.cached_property
     def bench(self) -> Bench:
@@ -68,7 +77,7 @@ class Engine:
     def batch_maker(self) -> Any:
         env = make_scratch(self._make)
         env.reset(seed=0)
-        return env
+        return batch_source(env)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Engine, (self._make, self._code, self.team, self.max_steps, self.turns_per_step)
@@ -100,7 +109,7 @@ class Engine:
         return CycleSimulation(simulation) if state.is_lean else simulation, found
 
     def batch_lanes(
-        self, states: Sequence[State], rngs: list[Any], absent: np.ndarray, n_parts: int
+        self, states: Sequence[State], rngs: Sequence[Any], absent: np.ndarray, n_parts: int
     ) -> BatchLanes:
         batch = self.batch_maker.make_batch([state.snapshot.state for state in states], rngs, absent)
         return BatchLanes(batch, len(states), self.batch_maker.possible_agents, n_parts)
@@ -124,8 +133,7 @@ class Engine:
         present = team.present(unit.coalitions)
         sampled = np.full(n_lanes, bool(ambient.in_use))
         is_batch = isinstance(unit.states[0].snapshot, BatchState)
-        lanes, own = (self._open_batch if is_batch else self._open_separate)(unit, present, sampled)
-        own_states = [[generators.get_state(generator) for generator in found] for found in own]
+        lanes, has_drawn = (self._open_batch if is_batch else self._open_separate)(unit, present)
         ambient.reseed(int(unit.seeds[0]))
         idle = {index: state for index, state in ambient.states().items() if index not in ambient.in_use}
         memory = {
@@ -143,39 +151,39 @@ class Engine:
             turn = Turn(lanes, noise.mix(unit.seeds, step), memory, sampled, ambient)
             stepped, rewards = lanes.step(team.act(turn, present, latest), turn.seeds)
             returns[stepped] += team.earn(rewards)
-            if self.turns_per_step == 1:
-                latest = [{} for _ in range(n_lanes)] if team.has_imitators else latest
-        for lane in np.flatnonzero(~sampled):
-            sampled[lane] = [generators.get_state(generator) for generator in own[lane]] != own_states[lane]
+            if team.has_imitators and self.turns_per_step == 1:  # agents that act together copy the same step
+                latest = [{} for _ in range(n_lanes)]
+        sampled[~sampled] = [has_drawn(lane) for lane in np.flatnonzero(~sampled).tolist()]
         return Payoffs(returns, sampled)
 
-    def _open_separate(
-        self, unit: Unit, present: np.ndarray, sampled: np.ndarray
-    ) -> tuple[Lanes, list[list]]:
+    def _open_separate(self, unit: Unit, present: np.ndarray) -> tuple[Lanes, Callable[[int], bool]]:
+        """The lanes, and a function that says whether one has drawn from its own generators."""
         simulations, own = [], []
         for lane, (state, seed) in enumerate(zip(unit.states, unit.seeds.tolist(), strict=True)):
             simulation, found = self.restore(state, lane)
             generators.reseed_all(found, seed)
-            if (layer := layer_with(simulation.env, "reseed")) is not None:
-                layer.reseed(seed % 2**31)
-                sampled[lane] = True
+            if (hidden := layer_with(simulation.env, "reseed")) is not None:
+                hidden.reseed(seed % 2**31)
             if self.team.switched_off.any():
-                absent = np.flatnonzero(self.team.switched_off & ~present[lane])
-                layer_with(simulation.env, "set_absent").set_absent(
-                    [simulation.ids[agent] for agent in absent]
-                )
+                absent = [
+                    simulation.ids[agent] for agent in np.flatnonzero(self.team.switched_off & ~present[lane])
+                ]
+                layer_with(simulation.env, "set_absent").set_absent(absent)
             simulations.append(simulation)
-            own.append(found)
-        watched = self.team.watched(present)
-        return SeparateLanes(simulations, self.bench.ambient, watched, unit.components, self.team.paid), own
+            own.append([(generator, generators.get_state(generator)) for generator in found])
 
-    def _open_batch(self, unit: Unit, present: np.ndarray, sampled: np.ndarray) -> tuple[Lanes, list[list]]:
-        rngs = [np.random.default_rng(seed) for seed in unit.seeds.tolist()]
-        before = [rng.bit_generator.state for rng in rngs]
+        def has_drawn(lane: int) -> bool:
+            return hidden is not None or any(generators.get_state(each) != state for each, state in own[lane])
+
+        watched = self.team.watched(present)
+        return SeparateLanes(
+            simulations, self.bench.ambient, watched, unit.components, self.team.paid
+        ), has_drawn
+
+    def _open_batch(self, unit: Unit, present: np.ndarray) -> tuple[Lanes, Callable[[int], bool]]:
+        rngs = generators.Seeded(unit.seeds)
         lanes = self.batch_lanes(unit.states, rngs, self.team.switched_off & ~present, len(unit.components))
-        # A batch may draw all its numbers at the start.
-        sampled |= [rng.bit_generator.state != state for rng, state in zip(rngs, before, strict=True)]
-        return lanes, [[rng.bit_generator] for rng in rngs]
+        return lanes, rngs.has_drawn
 
     def _release_slots(self) -> None:
         # An lru_cache on a method may hold these objects for ever, but it need not hold what was in them.

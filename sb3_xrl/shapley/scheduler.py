@@ -14,7 +14,7 @@ from sb3_xrl.shapley.rollouts import Engine, State, Unit
 from sb3_xrl.shapley.snapshots import BatchState
 from sb3_xrl.shapley.workers import run_all
 
-_LANES, _BATCH_LANES = 32, 2048
+_LANES, _AGENTS_IN_A_BATCH = 32, 8192
 _ROLLOUTS_IN_FLIGHT = 2**17
 
 
@@ -67,7 +67,9 @@ class Scheduler:
         counts = [len(request.seeds) for request in requests.values()]
         owners = np.repeat(list(requests), counts).tolist()
         coalitions, seeds = map(np.concatenate, zip(*requests.values(), strict=True))
-        size = _BATCH_LANES if isinstance(jobs[0].state.snapshot, BatchState) else _LANES
+        size = _LANES
+        if isinstance(jobs[0].state.snapshot, BatchState):
+            size = max(_LANES, _AGENTS_IN_A_BATCH // len(self._engine.team.ids))
         parts = [slice(start, start + size) for start in range(0, len(owners), size)]
         units = [Unit([jobs[i].state for i in owners[p]], coalitions[p], seeds[p], components) for p in parts]
         answers, budget = [], self._plan.budget

@@ -8,11 +8,13 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from gymnasium import spaces
+from pettingzoo import ParallelEnv
 from stable_baselines3.common.preprocessing import is_image_space
 
-from sb3_xrl.agents.capture import Capture, Copier
+from sb3_xrl.agents.capture import CannotCapture, Capture, Copier
 from sb3_xrl.shapley import generators
 from sb3_xrl.shapley.generators import Ambient
+from sb3_xrl.shapley.particles import Particles
 from sb3_xrl.shapley.record import Mismatch, Transition, digest_of, follow
 from sb3_xrl.shapley.simulation import Simulation, layer_with, layers, simulate
 
@@ -60,8 +62,12 @@ class OwnSnapshot:
 
     def __init__(self, simulation: Simulation) -> None:
         core = layer_with(simulation.env, *SNAPSHOT_METHODS)
+        try:
+            state = core.get_state()
+        except (TypeError, NotImplementedError) as error:  # the name may mean something else there
+            raise CannotCapture(f"get_state() raised {error!r}") from error
         self._capture = Capture(
-            (simulation, core.get_state()), trust_hooks=True, leave_out=core, collect=generators.GENERATORS
+            (simulation, state), trust_hooks=True, leave_out=core, collect=generators.GENERATORS
         )
         # get_state() need not cover the generators, but checking it against the real episode needs them.
         self._generator_states = [generators.get_state(found) for found in generators.own_generators(core)]
@@ -80,12 +86,22 @@ class OwnSnapshot:
         return simulation, list({id(found): found for found in (*inside, *outside)}.values())
 
 
+def batch_source(env: Any) -> Any:
+    """What makes batches of this environment, or None."""
+    # A batch knows nothing of wrappers, so it must be the outermost layer's own.
+    if isinstance(env, ParallelEnv) and layer_with(env, "make_batch", *SNAPSHOT_METHODS) is env:
+        return env
+    return Particles(env) if Particles.fits(env) else None
+
+
 class BatchState:
     """The environment's ``get_state()``, to be one row of its own batch."""
 
     def __init__(self, simulation: Simulation) -> None:
-        self.state = copy.deepcopy(simulation.env.get_state())
-        self.rng = copy.deepcopy(getattr(simulation.env, "np_random", None))
+        if (source := batch_source(simulation.env)) is None:
+            raise Mismatch("the environment was changed after it was wrapped")
+        self.state = copy.deepcopy(source.get_state())
+        self.rng = copy.deepcopy(getattr(source, "np_random", None))
 
 
 class Start(NamedTuple):

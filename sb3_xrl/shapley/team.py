@@ -99,6 +99,7 @@ class Team:
         return [move for actor, lanes in wanted.items() for move in actor.act(turn, lanes)]
 
     def check_functions(self, simulation: Simulation, ambient: Ambient) -> None:
+        """Refuse functions that do not repeat their answer."""
         for agent in simulation.due:
             for actor in (self.policies[agent], self.absences.get(agent)):
                 if isinstance(actor, FunctionActor):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import io
 import math
 import pickle
@@ -13,6 +14,7 @@ import cloudpickle
 from joblib import Parallel, delayed, effective_n_jobs
 from stable_baselines3.common.base_class import BaseAlgorithm
 
+from sb3_xrl.shapley.generators import CACHED_FUNCTION
 from sb3_xrl.shapley.rollouts import Engine
 
 # The global generators belong to the process, and a Dask worker may have several threads.
@@ -58,4 +60,11 @@ class _Pickler(cloudpickle.Pickler):
     def reducer_override(self, obj: Any) -> Any:
         if isinstance(obj, BaseAlgorithm):
             return object.__new__, (type(obj),), vars(obj) | dict.fromkeys(_TRAINING_PARTS)
+        if isinstance(obj, CACHED_FUNCTION) and (obj.__module__ == "__main__" or "<" in obj.__qualname__):
+            # It would be sent by a name that no worker can import.
+            return _cached, (obj.__wrapped__, obj.cache_parameters())
         return super().reducer_override(obj)
+
+
+def _cached(function: Callable[..., Any], parameters: dict[str, Any]) -> Any:
+    return functools.lru_cache(**parameters)(function)

@@ -60,7 +60,8 @@ def padded_speakers():
 
 # name: (environment, policy, the no-op, step, the explainer's arguments, the way back to the state)
 CASES = {
-    "simple_spread": (spread, hashing_policy(5), 0, 3, {}, "capture"),
+    "simple_spread": (spread, hashing_policy(5), 0, 3, {}, "batch"),
+    "simple_spread, stepped by mpe2": (spread, hashing_policy(5), 0, 3, {"restore": "capture"}, "capture"),
     "simple_spread, AEC, in mid-cycle": (
         functools.partial(simple_spread_v4.env, max_cycles=6),
         hashing_policy(5),
@@ -75,10 +76,18 @@ CASES = {
         lambda agent, observation: np.zeros(5, dtype=np.float32),
         3,
         {},
-        "capture",
+        "batch",
     ),
     "simple_spread, SuperSuit": (stacked_spread, hashing_policy(5), 0, 3, {}, "capture"),
-    "simple_tag": (simple_tag_v4.parallel_env, chase, 0, 4, {"players": PREDATORS}, "capture"),
+    "simple_tag": (simple_tag_v4.parallel_env, chase, 0, 4, {"players": PREDATORS}, "batch"),
+    "simple_tag, stepped by mpe2": (
+        simple_tag_v4.parallel_env,
+        chase,
+        0,
+        4,
+        {"players": PREDATORS, "restore": "capture"},
+        "capture",
+    ),
     "simple_speaker_listener": (
         functools.partial(simple_speaker_listener_v4.parallel_env, max_cycles=8),
         hashing_policy({"speaker_0": 3, "listener_0": 5}),

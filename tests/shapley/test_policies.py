@@ -177,3 +177,25 @@ def test_a_function_with_a_memory_is_refused():
 
     with pytest.raises(ValueError, match="must keep no memory"):
         ShapleyExplainer(Workshop(), alternating, 0).explain_episode()
+
+
+def test_a_function_that_reads_the_live_environment_is_refused():
+    env = spread()
+    world = env.unwrapped.world
+    peeking = [
+        lambda agent, observation: int(env.unwrapped.world.agents[0].state.p_pos[0] > 0),
+        lambda agent, observation: int(world.agents[0].state.p_pos[0] > 0),
+        lambda agent, observation: int(env.state()[0] > 0),
+        lambda agent, observation: env.unwrapped.steps % 5,
+    ]
+    for policy in peeking:
+        team = ShapleyExplainer(env, policy)
+        team.reset(seed=0)
+        with pytest.raises(ValueError, match="must act on its arguments alone"):
+            team.explain()
+
+    def reads_constants(agent, observation):
+        return (env.unwrapped.max_cycles + team.possible_agents.index(agent)) % team.action_space(agent).n
+
+    team = ShapleyExplainer(env, reads_constants)
+    np.testing.assert_allclose(team.explain_episode().values[0], brute_force(spread, reads_constants, 0, 0))

@@ -50,7 +50,7 @@ def test_a_batch_that_differs_from_its_environment_is_not_used():
         def make_batch(self, states, rngs, absent):
             return super().make_batch(states, rngs, absent | [False, True, False])
 
-    with pytest.warns(UserWarning, match="own batch methods are not used"):
+    with pytest.warns(UserWarning, match="batch methods are not used"):
         result = ShapleyExplainer(Drifting(), work).explain_episode()
     assert result.restore == "snapshot"
     np.testing.assert_allclose(result.values[-1], GLOVE_VALUES + Mine.WAGES)
@@ -73,7 +73,7 @@ class Forgetful(Workshop):
         return gloves(working) * self.bonus * (self.time == 23)
 
 
-@pytest.mark.filterwarnings("ignore:The environment's own snapshot")
+@pytest.mark.filterwarnings("ignore:The environment's snapshot")
 def test_restores_are_verified_all_along():
     team = ShapleyExplainer(Forgetful(), work, 0)
     result = team.explain_episode()
@@ -146,15 +146,29 @@ def test_an_environment_that_nothing_reproduces_is_refused():
             explain()
 
 
-def test_a_state_changed_from_outside_is_refused():
-    class Visible(Workshop):
-        def state(self):
-            return np.array([self.steps])
+class Visible(Workshop):
+    def state(self):
+        return np.array([self.steps])
 
-    team = at_step_one(Visible())
+
+@pytest.mark.parametrize("make", [Workshop, Visible])
+def test_a_state_changed_from_outside_is_refused(make):
+    team = at_step_one(make())
     team.unwrapped.steps = 5
     with pytest.raises(RuntimeError, match="only through reset and step"):
         team.explain()
+
+
+@pytest.mark.filterwarnings("ignore:The environment's snapshot")
+def test_methods_of_the_same_name_that_mean_something_else_do_no_harm():
+    class Unrelated(Workshop):
+        def get_state(self, agent):
+            return self.time
+
+        def set_state(self, agent, state):
+            raise AssertionError
+
+    assert at_step_one(Unrelated()).explain().restore == "capture"
 
 
 def test_the_reseed_hook_reaches_a_hidden_generator():

@@ -1,5 +1,6 @@
 """Workers, clusters and checkpoints."""
 
+import functools
 import multiprocessing
 import os
 import runpy
@@ -10,6 +11,7 @@ from pathlib import Path
 import joblib
 import numpy as np
 import pytest
+from gymnasium import spaces
 
 from sb3_xrl import ShapleyExplainer, train_team
 from sb3_xrl.shapley.rollouts import Engine
@@ -21,10 +23,18 @@ EXAMPLES = Path(__file__).parents[2] / "examples"
 
 
 def test_any_number_of_workers_gives_the_same_values():
-    model, env, rng = train_team(spread(), 0, n_envs=1, seed=0), Lottery(), np.random.default_rng(0)
+    class Local(Lottery):
+        """Like a class in a script, no worker can import it."""
+
+        @functools.cache  # noqa: B019
+        def action_space(self, agent):
+            return spaces.Discrete(2)
+
+    model, env, rng = train_team(spread(), 0, n_envs=1, seed=0), Local(), np.random.default_rng(0)
     make_pistons, piston_policy, _, _, piston_arguments, _ = CASES["pistonball"]
     explainers = [
-        (ShapleyExplainer(spread(max_cycles=3), model, deterministic=False), 96),
+        (ShapleyExplainer(spread(max_cycles=3), model, deterministic=False, restore="capture"), 96),
+        (ShapleyExplainer(spread(), model, deterministic=False), 512),
         (
             ShapleyExplainer(
                 env, lambda agent, _: env.action_space(agent).sample() * (rng.random() < 0.9), 0

@@ -1,0 +1,136 @@
+"""Squared error at equal rollouts: the default estimator beside Algorithm 1 and beside shapiq's best.
+
+Each game's futures are tabulated, so its true values are known exactly. shapiq's estimators know nothing of
+seeds, so each is tried with a new seed for every rollout, and as a mean of runs that each keep one seed. The
+best of these is picked for each kind of game on trials of its own, and then measured on new ones.
+"""
+
+import argparse
+import functools
+import warnings
+from pathlib import Path
+
+import numpy as np
+import shapiq
+from shapley_games import Chase
+
+from sb3_xrl.shapley.estimators import Payoffs, Plan, Request, estimate
+from sb3_xrl.shapley.estimators.exact import all_coalitions, shapley_values
+
+TABLES = Path("runs/shapley_estimators")
+GAMES = {
+    "catch a fleeing prey": {"ends_at_catch": True, "prey_flees": True},
+    "tag a fleeing prey": {"ends_at_catch": False, "prey_flees": True},
+    "catch a random prey": {"ends_at_catch": True},
+    "tag a random prey": {"ends_at_catch": False},
+}
+SHAPIQ = {
+    "KernelSHAP": shapiq.KernelSHAP,
+    "paired KernelSHAP": functools.partial(shapiq.KernelSHAP, pairing_trick=True),
+    "UnbiasedKernelSHAP": shapiq.UnbiasedKernelSHAP,
+    "SVARM": shapiq.SVARM,
+    "permutations": shapiq.PermutationSamplingSV,
+    "stratified": shapiq.StratifiedSamplingSV,
+}
+
+
+class Table:
+    """A game with a finite set of futures."""
+
+    def __init__(self, name, n_players, layout):
+        self.n_players, path = n_players, TABLES / f"{name} {n_players} {layout}.npy"
+        if not path.exists():
+            game, coalitions = Chase(n_players, layout, **GAMES[name]), all_coalitions(n_players)
+            seeds = np.arange(max(128, 2**15 >> n_players))
+            parts = np.array_split(seeds, len(seeds) * len(coalitions) // 1024)
+            requests = (Request(np.tile(coalitions, (len(p), 1)), p.repeat(len(coalitions))) for p in parts)
+            TABLES.mkdir(parents=True, exist_ok=True)
+            np.save(path, np.concatenate([game(each).values for each in requests]).reshape(len(seeds), -1))
+        self.payoffs = np.load(path)
+        self.truth = shapley_values(self.payoffs.mean(axis=0)[None, :, None])[0, :, 0]
+
+    def play(self, coalitions, seeds):
+        return self.payoffs[seeds % len(self.payoffs), coalitions @ (1 << np.arange(self.n_players))]
+
+    def __call__(self, request):
+        return Payoffs(self.play(*request)[:, None], np.ones(len(request.seeds), dtype=bool))
+
+
+def by_shapiq(table, name, run_size, shares_seed, budget, trial):
+    rng, runs = np.random.default_rng(trial), []
+    approximator = SHAPIQ[name](table.n_players, random_state=trial)
+    for seed in rng.integers(2**31, size=budget // run_size):
+
+        def game(coalitions, seed=seed):
+            coalitions = np.atleast_2d(coalitions).astype(bool)
+            return table.play(coalitions, seed if shares_seed else rng.integers(2**31, size=len(coalitions)))
+
+        values = approximator.approximate(run_size, game)
+        runs.append([values[(player,)] for player in range(table.n_players)])
+    return np.mean(runs, axis=0)
+
+
+def shapiq_variants(n_players, budget):
+    largest = min(budget, 2**n_players)
+    sizes = [size for size in (8, 16, 32, 128, 512) if n_players < size < largest] + [largest]
+    return [(name, size, True) for name in SHAPIQ for size in sizes] + [
+        (name, largest, False) for name in SHAPIQ
+    ]
+
+
+def shapiq_error(table, variant, budget, trials):
+    return np.mean([np.square(by_shapiq(table, *variant, budget, trial) - table.truth) for trial in trials])
+
+
+def own_error(table, method, budget, n_trials):
+    """The mean squared error, and how often the 95% intervals hold the truth."""
+    results = [
+        estimate(table, Plan.choose(table.n_players, method, budget), trial) for trial in range(n_trials)
+    ]
+    errors = np.array([result.values[:, 0] - table.truth for result in results])
+    return np.mean(errors**2), np.mean(np.abs(errors) <= [result.margin + 1e-12 for result in results])
+
+
+def geometric_mean(numbers):
+    return np.exp(np.mean(np.log(numbers)))
+
+
+def compare(name, n_players, budget, n_layouts, n_trials):
+    tables = [Table(name, n_players, layout) for layout in range(n_layouts)]
+    variants = shapiq_variants(n_players, budget)
+    for trials, keep in ((range(1000, 1003), 5), (range(2000, 2015), 1)):
+        errors = [geometric_mean([shapiq_error(t, v, budget, trials) for t in tables]) for v in variants]
+        variants = [variants[index] for index in np.argsort(errors)[:keep]]
+    theirs = np.array([shapiq_error(table, variants[0], budget, range(n_trials)) for table in tables])
+    (paired, _), (auto, covered), (regression, _) = (
+        np.transpose([own_error(table, method, budget, n_trials) for table in tables])
+        for method in ("paired", "auto", "regression")
+    )
+    estimator, size, shares_seed = variants[0]
+    print(
+        f"| {name} | {n_players} | {geometric_mean(paired / auto):.1f} | {geometric_mean(paired / regression):.1f} "
+        f"| {geometric_mean(theirs / auto):.2f} | {covered.mean():.0%} "
+        f"| {estimator}, runs of {size}, {'one seed each' if shares_seed else 'no shared seed'} |",
+        flush=True,
+    )
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--players", type=int, nargs="+", default=[3, 6, 10])
+    parser.add_argument("--games", nargs="+", default=list(GAMES), choices=GAMES)
+    parser.add_argument("--budget", type=int, default=512)
+    parser.add_argument("--layouts", type=int, default=4)
+    parser.add_argument("--trials", type=int, default=100)
+    args = parser.parse_args()
+    warnings.simplefilter("ignore")
+    print(
+        "| game | players | Algorithm 1 / auto | Algorithm 1 / regression | shapiq / auto | coverage | shapiq's best |"
+    )
+    for name in args.games:
+        for n_players in args.players:
+            compare(name, n_players, args.budget, args.layouts, args.trials)
+
+
+if __name__ == "__main__":
+    main()
