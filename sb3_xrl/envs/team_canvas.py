@@ -64,7 +64,7 @@ class Canvas:
 
     def text(self, place: Any, text: str, size: int, colour: Any, halo: Any = None) -> None:
         stroke = {"stroke_width": 2 * _FINENESS, "stroke_fill": halo} if halo else {}
-        self._pen.text(self._pixel(place), text, colour, _font(size), anchor="mm", **stroke)  # type: ignore[arg-type]
+        self._pen.text(self._pixel(place), text, colour, _font(size), anchor="mm", **stroke)
 
     def caption(self, text: str, at_top: bool = True, size: int = 15) -> None:
         """A line of text on a strip of paper, in a left-hand corner."""

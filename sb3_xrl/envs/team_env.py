@@ -42,7 +42,8 @@ class TeamEnv(ParallelEnv, ABC):
     ) -> None:
         if render_mode not in (None, *self.metadata["render_modes"]):
             raise ValueError(f"render_mode must be None, 'rgb_array' or 'human'; got {render_mode!r}.")
-        self.possible_agents, self.agents = agents, []
+        self.possible_agents = agents
+        self.agents: list[str] = []
         self.max_cycles, self.render_mode = whole_number("max_cycles", max_cycles, 1), render_mode
         self.observation_spaces = {agent: spaces.Box(observed.low, observed.high) for agent in agents}
         self.action_spaces = {agent: spaces.Discrete(len(self.action_names)) for agent in agents}

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import numbers
 from collections.abc import Callable, Mapping
 from typing import Any, Protocol
 
@@ -78,7 +77,7 @@ class JointVecEnv(VecEnv):
     """
 
     def __init__(self, env: ParallelEnv | Callable[[], ParallelEnv], n_envs: int = 1) -> None:
-        if not isinstance(n_envs, numbers.Integral) or n_envs < 1:
+        if not isinstance(n_envs, int | np.integer) or n_envs < 1:
             raise ValueError(f"n_envs must be a whole number, at least 1; got {n_envs!r}.")
         make = environment_maker(env) if isinstance(env, ParallelEnv) or callable(env) else lambda: env
         self._first = first = make()
@@ -90,7 +89,7 @@ class JointVecEnv(VecEnv):
         self.roster = roster = Roster(first)
         self._vector: Vector
         if _has_own_vector(first):
-            self._vector = first.make_vector(n_envs)  # type: ignore[attr-defined]
+            self._vector = first.make_vector(n_envs)
         else:
             envs = [first, *(make() for _ in range(n_envs - 1))]
             if len(set(map(id, envs))) < n_envs:

@@ -131,7 +131,7 @@ class SQDDPG(OffPolicyAlgorithm):
         if _init_setup_model:
             self._setup_model()
 
-    def learn(  # type: ignore[override]
+    def learn(
         self,
         total_timesteps: int | None = None,
         callback: MaybeCallback = None,
@@ -242,6 +242,8 @@ class SQDDPG(OffPolicyAlgorithm):
         :param seed: for those orders
         """
         joint, is_single = self._joint_observations(observation)
+        if isinstance(observation, Mapping) and len(observation) < len(self.roster.agents):
+            raise ValueError("The critics need every agent's observation. Give zeros for one that has left.")
         if n_orders is not None:
             _require_counts(n_orders=n_orders)
         with th.no_grad():
