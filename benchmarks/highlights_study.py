@@ -28,7 +28,7 @@ from sb3_xrl.results.files import atomic_path
 TABLE_1 = {"lane_change": 5, "speed": 5, "right_lane": 5, "crash": 0}
 PREFERENCES = ("lane_change", "speed", "right_lane")
 TIE = 0.05  # of the tallest of the three mean bars
-N_ENVS, UNSEEN_SEED = 8, 1_000_000
+N_ENVS, UPDATES_PER_CALL, UNSEEN_SEED = 8, 4, 1_000_000
 
 
 class EpisodicRDDQN(RDDQN):
@@ -67,7 +67,8 @@ def train(env, episodes, seed):
         buffer_size=200_000,
         batch_size=128,
         train_freq=1,
-        target_update_interval=50 * N_ENVS,
+        gradient_steps=UPDATES_PER_CALL,
+        target_update_interval=50 * N_ENVS // UPDATES_PER_CALL,
         exploration_fraction=0.3,
         policy_kwargs={"net_arch": [256, 256]},
         seed=seed * N_ENVS,

@@ -15,6 +15,7 @@ from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.preprocessing import get_action_dim
 from stable_baselines3.common.vec_env import VecNormalize
 
+from sb3_xrl.agents.batches import each, flatten
 from sb3_xrl.agents.perception import normalizer_of, pipeline_of_model
 from sb3_xrl.agents.sampling import choose, draw, masked_argmax
 
@@ -121,7 +122,12 @@ class Agent:
         """
         with evaluating(self.policy):
             tensor = self.policy.obs_to_tensor(observations)[0]
-            decision = self._decide(tensor, masks, state, noise)
+            try:
+                decision = self._decide(tensor, masks, state, noise)
+            except ValueError as error:  # torch's distributions refuse NaN, in a message a page long
+                if np.isfinite(flatten(each(np.atleast_1d, observations))).all():
+                    raise
+                raise ValueError("An observation holds NaN or infinity. Check the environment.") from error
         actions = decision.actions.reshape(-1, *self.action_space.shape)  # type: ignore[misc]
         if self._has_own_rule:
             actions = self._predict(observations, masks, noise)

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import gymnasium as gym
 import numpy as np
 from stable_baselines3.common.base_class import BaseAlgorithm
-from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, unwrap_vec_normalize
+from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecEnv, unwrap_vec_normalize
 
 from sb3_xrl.agents import batches
 from sb3_xrl.agents.agent import Agent, evaluating, reward_scale
@@ -204,4 +204,11 @@ def open_arena(model: BaseAlgorithm, env: gym.Env | VecEnv, critic: Any = None) 
         evaluating(agent.policy),
         evaluating(critic.policy),
     ):
-        yield Arena(agent, pipeline, env, undo)
+        try:
+            yield Arena(agent, pipeline, env, undo)
+        except (EOFError, ConnectionError) as error:
+            if not isinstance(env.unwrapped, SubprocVecEnv):
+                raise
+            raise RuntimeError(
+                "An environment's worker process died. Its own error is printed above."
+            ) from error

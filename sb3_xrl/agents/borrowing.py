@@ -15,11 +15,13 @@ from contextlib import contextmanager
 from typing import Any
 
 import gymnasium as gym
+import torch as th
 from gymnasium.utils import EzPickle
+from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.monitor import Monitor, ResultsWriter
 from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, VecEnvWrapper, VecMonitor
 
-_CODE_AND_FILES = (type, types.FunctionType, types.ModuleType, io.IOBase, ResultsWriter)
+_SHARED = (type, types.FunctionType, types.ModuleType, io.IOBase, ResultsWriter, BaseAlgorithm, th.nn.Module)
 _DRAWING_HANDLES = {"Surface", "Clock", "Font"}
 
 
@@ -67,7 +69,7 @@ def borrowed(env: gym.Env | VecEnv) -> Iterator[Callable[[], None]]:
 
 
 class _Snapshot(pickle.Pickler):
-    """The attributes of some objects, pickled with code, handles and those objects kept by reference."""
+    """The attributes of some objects, pickled with code, models, handles and those objects kept by reference."""
 
     def __init__(self, parts: list[Any]) -> None:
         self._file = io.BytesIO()
@@ -98,7 +100,7 @@ class _Snapshot(pickle.Pickler):
 
 
 def _is_shared(kind: type) -> bool:
-    if issubclass(kind, _CODE_AND_FILES) or any(
+    if issubclass(kind, _SHARED) or any(
         base.__module__.startswith("pygame") and base.__name__ in _DRAWING_HANDLES for base in kind.__mro__
     ):
         return True

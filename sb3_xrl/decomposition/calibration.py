@@ -10,7 +10,7 @@ from scipy import linalg, signal, stats
 # States are left out where a time limit would give the model's own estimate more weight than this.
 _MOST_TAIL_WEIGHT = 0.05
 # A small component is judged against this share of all returns, since nobody can read a smaller bar.
-_LEAST_SCALE = 0.1
+_LEAST_SCALE = 0.2
 
 
 def discounted_returns(rewards: np.ndarray, tail: np.ndarray, gamma: float) -> np.ndarray:

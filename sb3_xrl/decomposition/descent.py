@@ -7,6 +7,7 @@ The optimizer's state keeps its usual layout.
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import torch as th
@@ -36,9 +37,8 @@ class Descent:
         ):
             optimizer.zero_grad()
             (weight * loss).backward()
-            th.nn.utils.clip_grad_norm_(
-                [p for each in optimizer.param_groups for p in each["params"]], max_norm
-            )
+            everything = [parameter for each in optimizer.param_groups for parameter in each["params"]]
+            _finite(th.nn.utils.clip_grad_norm_(everything, max_norm).item())
             optimizer.step()
             return
         parameters = [parameter for parameter in group["params"] if parameter.requires_grad]
@@ -46,7 +46,7 @@ class Descent:
             self._flatten(optimizer, parameters)
         gradients = th.autograd.grad(loss, parameters, materialize_grads=True)
         flat = th.cat([gradient.ravel() for gradient in gradients], out=self._gradient)
-        flat.mul_(min(weight, max_norm / (flat.dot(flat).item() ** 0.5 + 1e-12)))
+        flat.mul_(min(weight, max_norm / (_finite(flat.dot(flat).item()) ** 0.5 + 1e-12)))
         adam(
             [self._weights],
             [flat],
@@ -85,6 +85,15 @@ class Descent:
         for parameter, weight, gradient in zip(parameters, weights, gradients, strict=True):
             parameter.data, parameter.grad = weight, gradient
         self._layout = _layout(optimizer, parameters)
+
+
+def _finite(norm: float) -> float:
+    if not math.isfinite(norm):
+        raise ValueError(
+            "The gradient is not finite, so this update was not made. Either an observation holds NaN or infinity "
+            "(VecCheckNan finds where), or the values have diverged: lower the learning rate or scale the rewards."
+        )
+    return norm
 
 
 def _layout(optimizer: th.optim.Optimizer, parameters: list[th.Tensor]) -> tuple[Any, ...]:

@@ -27,7 +27,7 @@ def check_decomposition(
     n_episodes: int = 50,
     *,
     seed: int = 0,
-    tolerance: float = 0.2,
+    tolerance: float = 0.1,
     max_steps: int | None = None,
     progress_bar: bool = False,
 ) -> Faithfulness:

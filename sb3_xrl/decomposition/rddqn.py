@@ -22,6 +22,7 @@ from sb3_xrl.decomposition.buffers import ComponentReplayBuffer, ComponentSample
 from sb3_xrl.decomposition.descent import Descent
 from sb3_xrl.decomposition.policies import RDCnnPolicy, RDMlpPolicy, RDMultiInputPolicy, RDQNetwork
 from sb3_xrl.results import Decomposition
+from sb3_xrl.results.files import atomic_destination
 from sb3_xrl.rewards import names
 from sb3_xrl.rewards.tracking import ComponentLog, EpisodeReturns
 
@@ -253,6 +254,16 @@ class RDDQN(DQN):
     def set_env(self, env: GymEnv, force_reset: bool = True) -> None:
         names.same_components(env, self.components)
         super().set_env(env, force_reset)
+
+    def save(self, path: Any, *args: Any, **kwargs: Any) -> None:
+        """As DQN's, but an interruption leaves the earlier file whole."""
+        with atomic_destination(path, ".zip") as destination:
+            super().save(destination, *args, **kwargs)
+
+    def save_replay_buffer(self, path: Any) -> None:
+        """As DQN's, but an interruption leaves the earlier file whole."""
+        with atomic_destination(path, ".pkl") as destination:
+            super().save_replay_buffer(destination)
 
     def load_replay_buffer(self, path: Any, truncate_last_traj: bool = True) -> None:
         current = self.replay_buffer

@@ -105,7 +105,14 @@ class Camera(gym.Wrapper):
         if hasattr(world, "on_frame"):
             hooks["on_frame"] = lambda frame: keep(_checked(frame))
         elif hasattr(world, "enable_auto_render"):
-            hooks["_record_video_wrapper"] = SimpleNamespace(_capture_frame=lambda: keep(self.draw()))
+            users_recorder = world._record_video_wrapper
+
+            def capture() -> None:
+                keep(self.draw())
+                if users_recorder is not None:
+                    users_recorder._capture_frame()
+
+            hooks["_record_video_wrapper"] = SimpleNamespace(_capture_frame=capture)
             hooks["enable_auto_render"] = True
         previous = {name: getattr(world, name) for name in hooks}
         vars(world).update(hooks)

@@ -58,7 +58,7 @@ class HighlightsRecorder(gym.Wrapper):
             require_rendering(env)
         self._camera = Camera(env)
         self._camera.rolling = frames
-        super().__init__(self._camera)
+        super().__init__(self._camera if frames else env)
         self._agent = agent = Agent(model)
         critic = find_critic(model, critic)
         self._echo = _Echo(env)

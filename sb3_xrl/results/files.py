@@ -10,7 +10,7 @@ import os
 import uuid
 import zipfile
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -42,6 +42,13 @@ def atomic_path(path: str | os.PathLike[str]) -> Iterator[Path]:
         scratch.replace(path)
     finally:
         scratch.unlink(missing_ok=True)
+
+
+def atomic_destination(target: Any, suffix: str) -> AbstractContextManager[Any]:
+    """:func:`atomic_path` for what SB3 saves to: an open file, or a path that gets ``suffix`` if it has none."""
+    if not isinstance(target, str | os.PathLike):
+        return nullcontext(target)
+    return atomic_path(target if Path(target).suffix else f"{os.fspath(target)}{suffix}")
 
 
 def save(result: Storable, path: str | os.PathLike[str]) -> Path:

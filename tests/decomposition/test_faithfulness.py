@@ -19,7 +19,7 @@ def holding(values):
 
 @pytest.mark.parametrize("limit", [4, 40])
 def test_exact_values_pass_however_short_the_time_limit(limit):
-    trust = check_decomposition(holding(EXACT), make_vec_env(lambda: mine(limit=limit), 20), 1_000)
+    trust = check_decomposition(holding(EXACT), make_vec_env(lambda: mine(limit=limit), 20), 4_000)
     assert trust.faithful
     assert trust.relative_bias < 0.05
 
