@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dis
 import functools
 import gc
 import logging
@@ -196,19 +197,24 @@ def _is_library(module: str | None) -> bool:
     return (module or "").partition(".")[0] in _LIBRARIES
 
 
-def names_in(function: types.FunctionType) -> list[str]:
-    """The globals and attributes that a function of the user's names."""
-    names: list[str] = []
-    codes = [] if _is_library(function.__module__) else [function.__code__]
-    for code in codes:
-        names += code.co_names
-        codes += [constant for constant in code.co_consts if isinstance(constant, types.CodeType)]
-    return names
+def names_in(function: types.FunctionType) -> tuple[list[str], list[str]]:
+    """The globals that a function of the user's reads, and all the globals and attributes that it names."""
+    return ([], []) if _is_library(function.__module__) else _names_in_code(function.__code__)
+
+
+@functools.lru_cache(maxsize=4096)
+def _names_in_code(code: types.CodeType) -> tuple[list[str], list[str]]:
+    codes = [code]
+    for each in codes:
+        codes += [constant for constant in each.co_consts if isinstance(constant, types.CodeType)]
+    instructions = [instruction for each in codes for instruction in dis.get_instructions(each)]
+    read = [instruction.argval for instruction in instructions if instruction.opname == "LOAD_GLOBAL"]
+    return read, [name for each in codes for name in each.co_names]
 
 
 def _named_globals(function: types.FunctionType) -> list[Any]:
-    """The globals that a function names, and what it names inside the user's own modules."""
-    names = names_in(function)
-    values = [function.__globals__.get(name) for name in names]
+    """The globals that a function reads, and what it names inside the user's own modules."""
+    read, names = names_in(function)
+    values = [function.__globals__.get(name) for name in read]
     modules = [value for value in values if isinstance(value, types.ModuleType)]
     return values + [vars(m).get(name) for m in modules if not _is_library(m.__name__) for name in names]

@@ -114,7 +114,9 @@ class SeparateLanes:
             return None
         flat = [np.concatenate(mask) if isinstance(mask, tuple) else mask for mask in masks]
         everything = np.ones_like(next(mask for mask in flat if mask is not None))
-        return np.array([everything if mask is None else mask for mask in flat], dtype=bool)
+        legal = np.array([everything if mask is None else mask for mask in flat], dtype=bool)
+        # A turn-based game in parallel form gives an empty mask to those whose action it will ignore.
+        return legal | ~legal.any(axis=1, keepdims=True)
 
     def step(self, moves: list[Move], seeds: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         actions, stepped = actions_by_lane(moves, len(self._simulations)), self._running

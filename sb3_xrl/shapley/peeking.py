@@ -20,7 +20,10 @@ class Peeks:
         reached = {id(obj): obj for obj in walk(user_code, in_code=True)}
         held = [obj.unwrapped for obj in reached.values() if isinstance(obj, AECEnv | ParallelEnv)]
         names = {
-            name for obj in reached.values() if isinstance(obj, types.FunctionType) for name in names_in(obj)
+            name
+            for obj in reached.values()
+            if isinstance(obj, types.FunctionType)
+            for name in names_in(obj)[1]
         }
         self._attributes = [
             (core, name)

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from gymnasium import spaces
 from pettingzoo.classic import connect_four_v3
-from pettingzoo.utils import BaseParallelWrapper, parallel_to_aec
+from pettingzoo.utils import BaseParallelWrapper, parallel_to_aec, turn_based_aec_to_parallel
 
 from sb3_xrl import ShapleyExplainer, ShapleyValues, load
 from tests.shapley.brute_force import advance, hashing_policy
@@ -157,6 +157,17 @@ def test_stand_ins_obey_action_masks(absent):
     team = ShapleyExplainer(Referee(), first_legal, absent, reward="player_0")
     advance(team, first_legal, 14)
     assert team.explain(budget=40).stderr.max() > 0
+
+
+def test_a_turn_based_game_in_parallel_form():
+    def first_legal(agent, observation):
+        return int(observation["action_mask"].argmax())
+
+    parallel = started(
+        turn_based_aec_to_parallel(connect_four_v3.env()), first_legal, "random", reward="player_0"
+    )
+    turns = started(connect_four_v3.env(), first_legal, "random", reward="player_0")
+    np.testing.assert_array_equal(parallel.explain(budget=64).values, turns.explain(budget=64).values)
 
 
 def test_an_illegal_no_op_is_refused():

@@ -138,6 +138,14 @@ def test_every_generator_is_reseeded_shared_between_coalitions_and_left_as_it_wa
     np.testing.assert_array_equal(team.explain(budget=16 * 30).values, result.values)
 
 
+def test_an_unrelated_global_does_not_change_the_values(monkeypatch):
+    team = ShapleyExplainer(AnyLottery("module"), work, absent=0)
+    advance(team, work, 1)
+    before = team.explain(budget=32).values
+    monkeypatch.setitem(globals(), "source", np.random.default_rng(0))  # the name of an attribute
+    np.testing.assert_array_equal(team.explain(budget=32).values, before)
+
+
 def test_action_arrays_are_passed_as_copies():
     constants = {f"agent_{i}": np.array(i + 1) for i in range(3)}
     team = ShapleyExplainer(spread(), lambda agent, observation: constants[agent], absent=np.array(4))
