@@ -65,6 +65,14 @@ def test_the_worlds_own_vector_equals_separate_copies(env):
                 np.testing.assert_array_equal(info["terminal_observation"], wanted["terminal_observation"])
 
 
+def test_neighbouring_seeds_share_no_episodes():
+    joint, starts = JointVecEnv(chase(), 5), set()
+    for seed in (0, 1):
+        joint.seed(seed)
+        starts |= {row.tobytes() for row in joint.reset()}
+    assert len(starts) == 10
+
+
 def test_a_subclass_that_changes_step_is_really_stepped():
     class Paid(PredatorPreyEnv):
         def step(self, actions):

@@ -101,6 +101,11 @@ class JointVecEnv(VecEnv):
         observed = spaces.Box(-np.inf, np.inf, (len(roster.agents), roster.width))
         super().__init__(n_envs, observed, spaces.MultiDiscrete(roster.n_actions))
 
+    def seed(self, seed: int | None = None) -> list[int | None]:
+        """Seed the next reset. With SB3's ``seed + row``, runs of seeds 0 and 1 would share most episodes."""
+        self._seeds = (np.random.SeedSequence(seed).generate_state(self.num_envs) >> 1).tolist()
+        return self._seeds
+
     def reset(self) -> np.ndarray:
         rows = range(self.num_envs)
         observations = [self._vector.reset(row, self._seeds[row], self._options[row] or None) for row in rows]

@@ -220,11 +220,11 @@ class SQDDPG(OffPolicyAlgorithm):
         :param noise: (rows, 1) numbers in [0, 1) to sample with; None for the likeliest actions
         """
         index = self.roster.index(agent)
-        values = np.atleast_2d(self.roster.flatten(index, observations))
+        values = self.roster.flatten(index, observations)
         # At these sizes torch spends longer on dispatch than NumPy does on the arithmetic.
         for depth, layer in enumerate(self.policy.actor.layers):
             weight, bias = layer.weight.numpy(force=True)[index], layer.bias.numpy(force=True)[index]
-            values = (np.maximum(values, 0) if depth else values) @ weight[: values.shape[1]] + bias
+            values = (np.maximum(values, 0) if depth else values) @ weight[: values.shape[-1]] + bias
         logits = values[:, : self.roster.n_actions[index]]
         return logits.argmax(axis=1) if noise is None else choose(masked_softmax(logits, None), noise[:, 0])
 
