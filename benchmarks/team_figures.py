@@ -44,7 +44,7 @@ def save(figure, path, legend_on=()):
 
 
 def shrink(image, path):
-    image.convert("RGB").quantize(256, dither=Image.Dither.NONE).save(path, optimize=True)
+    image.convert("RGB").quantize(256, Image.Quantize.MAXCOVERAGE, kmeans=2).save(path, optimize=True)
 
 
 def estimates_of(results):
@@ -115,7 +115,7 @@ def learning_table(results, worlds):
             if is_chase:
                 more = joined([run["length"] for run in runs], ".0f")
             else:
-                more = joined(1 - scores / others["best"]["score"], ".1%")
+                more = joined(1 - scores / others["best"]["score"], "z.1%")
             seconds = joined([run["training_seconds"] for run in runs if "training_seconds" in run], ".0f")
             rows.append([NAMES[world], name, joined(scores, ".1%"), more, seconds])
         if not is_chase:
