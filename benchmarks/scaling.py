@@ -97,7 +97,7 @@ def mapped(env):
 
 
 def team_report(team, *_):
-    result = team.explain_episode(budget=128)
+    result = team.explain_episode(budget=256)
     return lambda: xrl.write_report(result, FOLDER / "report.html")
 
 
@@ -160,10 +160,10 @@ ROWS = {
         of_summary(lambda s: xrl.write_report(s, FOLDER / "report.html")),
         "components actions pixels",
     ),
-    "Shapley explain": (of_team(lambda t, n, b: lambda: t.explain(budget=2 * b)), "agents budget"),
-    "Shapley explain_episode": (of_team(lambda t, n, b: lambda: t.explain_episode(budget=2 * b)), "agents"),
+    "Shapley explain": (of_team(lambda t, n, b: lambda: t.explain(budget=4 * b)), "agents budget"),
+    "Shapley explain_episode": (of_team(lambda t, n, b: lambda: t.explain_episode(budget=4 * b)), "agents"),
     "Shapley explain_global": (
-        of_team(lambda t, n, b: lambda: t.explain_global(n, budget=2 * b)),
+        of_team(lambda t, n, b: lambda: t.explain_global(n, budget=4 * b)),
         "episodes agents",
     ),
     "Shapley report": (of_team(team_report), "agents"),

@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     from sb3_xrl.decomposition import RDDQN, DecomposedCritic, check_decomposition, decompose
     from sb3_xrl.highlights import HighlightsRecorder, summarize
     from sb3_xrl.marl import train_team
+    from sb3_xrl.marl.sqddpg import SQDDPG
     from sb3_xrl.report import plot, show, write_clips, write_report, write_video
     from sb3_xrl.results import Clip, Contrast, Decomposition, Faithfulness, ShapleyValues, Summary, load
     from sb3_xrl.rewards import RewardComponents
@@ -18,6 +19,7 @@ _NAMES_BY_MODULE = {
     "decomposition": ("RDDQN", "DecomposedCritic", "check_decomposition", "decompose"),
     "highlights": ("HighlightsRecorder", "summarize"),
     "marl": ("train_team",),
+    "marl.sqddpg": ("SQDDPG",),
     "report": ("plot", "show", "write_clips", "write_report", "write_video"),
     "results": ("Clip", "Contrast", "Decomposition", "Faithfulness", "ShapleyValues", "Summary", "load"),
     "rewards": ("RewardComponents",),
@@ -26,6 +28,7 @@ _NAMES_BY_MODULE = {
 
 __all__ = [
     "RDDQN",
+    "SQDDPG",
     "Clip",
     "ComponentLogger",
     "Contrast",

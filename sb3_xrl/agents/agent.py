@@ -74,6 +74,7 @@ class Agent:
         # A critic made by decompose() stands for the model that it explains.
         self.model = model = getattr(model, "explained_model", model)
         self.policy: Any = model.policy
+        self._device = self.policy.device
         self.action_space = model.action_space
         self.noise_size = get_action_dim(self.action_space)
         self.is_recurrent = hasattr(self.policy, "lstm_actor")
@@ -121,7 +122,7 @@ class Agent:
             ``predict(deterministic=False)`` would; None for the deterministic action
         """
         with evaluating(self.policy):
-            tensor = self.policy.obs_to_tensor(observations)[0]
+            tensor = self._tensor(observations)
             try:
                 decision = self._decide(tensor, masks, state, noise)
             except ValueError as error:  # torch's distributions refuse NaN, in a message a page long
@@ -140,7 +141,7 @@ class Agent:
     def state_values(self, observations: Observations, state: np.ndarray | None) -> np.ndarray:
         """An actor-critic's value of each observation, given the memory from before it."""
         with evaluating(self.policy):
-            tensor = self.policy.obs_to_tensor(observations)[0]
+            tensor = self._tensor(observations)
             values = (
                 self._recur(tensor, state)[0] if self.is_recurrent else self.policy.predict_values(tensor)
             )
@@ -149,7 +150,7 @@ class Agent:
     def critic_values(self, observations: Observations, scaled_actions: np.ndarray) -> np.ndarray:
         """SAC's, TD3's or TQC's mean critic value, (batch, actions), of actions scaled to [-1, 1]."""
         with evaluating(self.policy):
-            tensor = self.policy.obs_to_tensor(observations)[0]
+            tensor = self._tensor(observations)
             actions = th.as_tensor(scaled_actions, dtype=th.float32, device=self.policy.device)
             critic = self.policy.critic
             features = critic.extract_features(tensor, critic.features_extractor)
@@ -160,12 +161,26 @@ class Agent:
             values = th.cat([network(pairs) for network in critic.q_networks], dim=1).mean(dim=1)
         return values.view(len(features), -1).cpu().numpy()
 
+    def _tensor(self, observations: Observations) -> Any:
+        # A batch that already has the policy's shape needs none of obs_to_tensor's slow checks.
+        shape = self.policy.observation_space.shape
+        if (
+            shape
+            and type(observations) is np.ndarray
+            and observations.shape[1:] == shape
+            and observations.flags.carray
+        ):
+            return th.as_tensor(observations, device=self._device)
+        return self.policy.obs_to_tensor(observations)[0]
+
     def _decide(
         self, tensor: Any, masks: np.ndarray | None, state: np.ndarray | None, noise: np.ndarray | None
     ) -> Decision:
         policy = self.policy
         if self.q_network is not None:
-            values = self.q_network(tensor)
+            # An RDDQN's heads are the quicker way to the same sum.
+            has_heads = type(self.q_network).__name__ == "RDQNetwork"
+            values = self.q_network.heads(tensor).sum(dim=1) if has_heads else self.q_network(tensor)
             q_values = (values.mean(dim=1) if values.ndim == 3 else values).cpu().numpy()
             if noise is None:
                 return Decision(masked_argmax(q_values, masks), q_values=q_values)

@@ -3,16 +3,34 @@
 from __future__ import annotations
 
 import sys
+from typing import Any
 
-from sb3_xrl.cli import explaining, training
+import pettingzoo
+
+from sb3_xrl.cli import explaining, teams, training
 from sb3_xrl.cli.arguments import Output
 from sb3_xrl.decomposition import RDDQN
 from sb3_xrl.envs.highway import Driver, make_paper_vec_env
+from sb3_xrl.marl.sqddpg import SQDDPG
 from sb3_xrl.results import Result
+from sb3_xrl.shapley import ShapleyExplainer
 
 # Speed against safety, with a little for keeping right: a driver that has real choices to make.
-_DRIVER = Driver(speed=1.0, right_lane=0.2, lane_change=-0.05, crash=-10.0)
+_DRIVER = Driver(speed=1.0, right_lane=0.2, lane_change=-0.05, crash=-15.0)
 _EPISODE_STEPS, _ROADS = 30, 32
+# Unequal predators, so that there is something to find out.
+_TOP_SPEEDS = (0.2, 0.8, 2.0)
+_TEAM_SETTINGS: dict[str, Any] = {
+    "learning_rate": 2e-3,
+    "actor_learning_rate": 1e-3,
+    "gamma": 0.95,
+    "ent_coef": 0.05,
+    "tau": 0.5,
+    "gradient_steps": 5,
+    "actor_gradient_steps": 2,
+    "buffer_size": 100_000,
+    "n_envs": 50,
+}
 
 
 def run(output: Output, effort: float, seed: int) -> list[Result]:
@@ -22,20 +40,24 @@ def run(output: Output, effort: float, seed: int) -> list[Result]:
 
 def _driver(output: Output, effort: float, seed: int) -> list[Result]:
     print("Training a highway driver", file=sys.stderr)
-    timesteps = round(400_000 * effort)
-    settings = training.short_run_settings(timesteps, _ROADS) | {
-        "gamma": 0.9,
-        "gradient_steps": 2,
-        "seed": seed,
-    }
-    model = RDDQN("RDMlpPolicy", make_paper_vec_env(_DRIVER, _ROADS, steps=_EPISODE_STEPS), **settings)
-    training.save(model.learn(timesteps, progress_bar=True), output.path / "driver.zip")
+    timesteps = round(320_000 * effort)
+    settings = training.short_run_settings(timesteps, _ROADS)
+    settings.update(gamma=0.85, batch_size=256, gradient_steps=2, seed=seed)
     roads = make_paper_vec_env(_DRIVER, _ROADS, steps=_EPISODE_STEPS, render_mode="rgb_array")
+    model = RDDQN("RDMlpPolicy", roads, **settings).learn(timesteps, progress_bar=True)
+    training.save(model, output.path / "driver.zip")
     clips = {"k": max(2, min(8, round(8 * effort))), "method": "div", "frames": True}
-    return explaining.explain(
-        model, roads, output, 0, clips, {"n_episodes": max(round(400 * effort), 8), "seed": seed + _ROADS}
-    )
+    episodes = {"n_episodes": max(round(1_000 * effort), 8), "seed": seed + _ROADS}
+    return explaining.explain(model, roads, output, 0, clips, episodes)
 
 
 def _team(output: Output, effort: float, seed: int) -> list[Result]:
-    return []
+    print("Training a team of predators", file=sys.stderr)
+    env = pettingzoo.make(
+        "parallel", "sb3_xrl/predator_prey_v0", max_speeds=_TOP_SPEEDS, render_mode="rgb_array"
+    )
+    model = SQDDPG("MlpPolicy", env, seed=seed, **_TEAM_SETTINGS).learn(
+        round(200_000 * effort), progress_bar=True
+    )
+    training.save(model, output.path / "team.zip")
+    return teams.explain(ShapleyExplainer(env, model), output, max(round(200 * effort), 2), True, seed=seed)

@@ -13,6 +13,7 @@ from stable_baselines3.common.save_util import json_to_data
 # The attributes that only an algorithm saves; the first match counts.
 _SIGNATURES = (
     ({"_explained_zip"}, "sb3_xrl", "DecomposedCritic"),
+    ({"n_orders"}, "sb3_xrl", "SQDDPG"),
     ({"bootstrap", "exploration_rate"}, "sb3_xrl", "RDDQN"),
     ({"n_quantiles", "exploration_rate"}, "sb3_contrib", "QRDQN"),
     ({"exploration_rate"}, "stable_baselines3", "DQN"),
@@ -45,7 +46,7 @@ def require(package: str) -> ModuleType:
         ) from error
 
 
-def load_model(path: Path, env: Any = None) -> Any:
+def load_model(path: Path) -> Any:
     """The model in an SB3 zip, ready to act."""
     if not path.exists() and (zipped := path.with_name(f"{path.name}.zip")).exists():
         path = zipped
@@ -60,7 +61,7 @@ def load_model(path: Path, env: Any = None) -> Any:
         require("sb3_contrib")
     data = json_to_data(text, _TRAINING_ONLY)
     arguments = {"buffer_size": 1} if "buffer_size" in data else {}
-    return _algorithm(data, path).load(path, env, custom_objects=_TRAINING_ONLY, **arguments)
+    return _algorithm(data, path).load(path, custom_objects=_TRAINING_ONLY, **arguments)
 
 
 def _algorithm(data: dict[str, Any], path: Path) -> Any:

@@ -63,7 +63,7 @@ def _encode(frames: Iterable[np.ndarray], fps: float, output: list[str]) -> None
 def _ffmpeg(arguments: list[str], chunks: Iterable[bytes | memoryview]) -> None:
     # imageio-ffmpeg's own writer ignores a failure at the end, such as a full disk.
     command = [imageio_ffmpeg.get_ffmpeg_exe(), "-y", "-xerror", "-loglevel", "error", *arguments]
-    with subprocess.Popen(command, stdin=subprocess.PIPE, stderr=subprocess.PIPE) as process:
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stderr=subprocess.PIPE, pipesize=2**20) as process:
         assert process.stdin is not None
         with suppress(BrokenPipeError):  # ffmpeg has stopped, and says why below
             for chunk in chunks:

@@ -22,6 +22,7 @@ class Screen:
 
     def __init__(self, clips: Sequence[Clip]) -> None:
         self._clips = clips
+        self._last_still: dict[int, np.ndarray] = {}
         films = [clip.frames for clip in clips if clip.frames is not None]
         if not films:
             raise ValueError(
@@ -51,10 +52,15 @@ class Screen:
                 backdrop = next(backdrops)
             seconds = _END_SECONDS if number == len(clip.frames) - 1 else 0
             seconds = _PAUSE_SECONDS if number == clip.key_frame else seconds
-            yield from [self._paste(frame, backdrop)] * max(round(seconds * self.fps), 1)
+            picture = self._paste(frame, backdrop)
+            if number == clip.key_frame:
+                self._last_still = {index: picture.copy()}
+            yield from [picture] * max(round(seconds * self.fps), 1)
 
     def still(self, index: int) -> np.ndarray:
         """A clip's key frame with its bars."""
+        if index in self._last_still:
+            return self._last_still[index]
         clip = self._clips[index]
         assert clip.frames is not None
         return self._paste(clip.frames[clip.key_frame], next(self._backdrops(index, clip.key_index)))
