@@ -143,13 +143,12 @@ def main():
     paired_seconds, paired_error, seconds, error, size = rows.T
     print(f"states with any credit to give: {len(rows)} of {args.states}")
     print(f"seconds per state: Algorithm 1 {paired_seconds.mean():.2f}, explainer {seconds.mean():.3f}")
-    print(f"relative error: Algorithm 1 {geometric_mean(np.sqrt(paired_error / size)):.1%}")
+    print(f"relative error: Algorithm 1 {np.median(np.sqrt(paired_error / size)):.1%} (median)")
     if not error.any():
         for target in (0.10, 0.01):
+            # A median: where one player alone matters, Algorithm 1 is exact too, and its ratio is 0.
             ratios = paired_seconds * paired_error / (target**2 * size) / seconds
-            print(
-                f"ours is exact; Algorithm 1 takes {geometric_mean(ratios):,.0f}x as long to reach {target:.0%}"
-            )
+            print(f"ours is exact; Algorithm 1 takes {np.median(ratios):,.0f}x as long to reach {target:.0%}")
         return
     ratios = paired_seconds * paired_error / (seconds * error)
     print(f"squared error at equal rollouts: {geometric_mean(paired_error / error):.1f}x lower")

@@ -4,9 +4,12 @@ from mpe2 import simple_spread_v4
 
 from sb3_xrl import ShapleyExplainer, train_team
 
+# With PPO's defaults, a training this short leaves the team worse than one that stands still.
+SETTINGS = {"gamma": 0.9, "learning_rate": 1e-3, "batch_size": 256, "n_epochs": 4}
 
-def main(timesteps=100_000, n_episodes=20):
-    model = train_team(simple_spread_v4.parallel_env(), timesteps, seed=0, progress_bar=True)
+
+def main(timesteps=200_000, n_episodes=20):
+    model = train_team(simple_spread_v4.parallel_env(), timesteps, seed=0, progress_bar=True, **SETTINGS)
     team = ShapleyExplainer(simple_spread_v4.parallel_env(), model)
 
     observations, _ = team.reset(seed=0)
