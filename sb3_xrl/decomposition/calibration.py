@@ -33,17 +33,20 @@ def compare(
 ) -> dict[str, Any]:
     """The statistics of ``Faithfulness``, for rows sorted by episode.
 
-    A faithful head's residual has mean 0 given anything known in the state. So it is projected on a constant
-    and on all heads' predictions: a bias, a wrong slope and a swap between heads all show in that projection.
+    A faithful head's residual has mean 0 given anything known in the state. So it is projected on features
+    of the predictions: a bias, a wrong slope or curve, and a swap between heads all show in that projection.
     """
     residuals = predicted - realised
     # Where the model's estimate ends a return, that share of its error cancels.
     errors = residuals / (1 - tail_weight)
     bias, bias_margin = _mean_and_margin(errors, episode)
     square, square_margin = _mean_and_margin(residuals**2, episode)
-    features = np.column_stack([np.ones(len(predicted)), predicted / (np.abs(predicted).max() or 1.0)])
-    basis = linalg.orth(features, rcond=1e-4) * np.sqrt(len(features))
-    systematic = np.array([_projection(basis * error[:, None], episode) for error in errors.T])
+    systematic = np.array(
+        [
+            _projection(_basis(predicted, head) * error[:, None], episode)
+            for head, error in enumerate(errors.T)
+        ]
+    )
     # The bias is a part of the systematic error, and its own interval is the tighter one.
     systematic[:, 1] = np.maximum(systematic[:, 1], np.abs(bias) - bias_margin)
     systematic[:, 0] = np.maximum(systematic[:, 0], systematic[:, 1])
@@ -58,6 +61,13 @@ def compare(
         "systematic_error_interval": systematic[:, 1:],
         "allowed_error": tolerance * np.maximum(sizes, _LEAST_SCALE * sizes.sum()),
     }
+
+
+def _basis(predicted: np.ndarray, head: int) -> np.ndarray:
+    """Orthonormal features of the states: all heads' predictions, and in which fifth one head ranks them."""
+    fifth = np.searchsorted(np.quantile(predicted[:, head], [0.2, 0.4, 0.6, 0.8]), predicted[:, head])
+    features = np.column_stack([np.eye(5)[fifth], predicted / (np.abs(predicted).max() or 1.0)])
+    return linalg.orth(features, rcond=1e-4) * np.sqrt(len(features))
 
 
 def _deviations(values: np.ndarray, episode: np.ndarray) -> tuple[np.ndarray, np.ndarray, float]:

@@ -84,7 +84,7 @@ def _trust(trust: Faithfulness) -> Finding:
     text = trust.verdict
     if np.isfinite(trust.relative_bias):
         episodes = len(np.unique(trust.episode))
-        text += f" Over {episodes} episodes, their averages are off by {trust.relative_bias:.1%}."
+        text += f" Over {episodes:,} episodes, their averages are off by {trust.relative_bias:.1%}."
     return Finding("How far to trust it", text, not trust.faithful)
 
 

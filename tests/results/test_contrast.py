@@ -29,7 +29,7 @@ def test_a_contrast_worked_out_on_paper():
     contrast = decomposition([4, -3, 3, -1.5, 1, -0.5]).why_not("stay")
     assert (contrast.msx_plus, contrast.msx_minus) == (("a", "c"), ("b", "d"))
     assert str(contrast) == (
-        "The agent prefers go to stay because it gains on a (+4) and c (+3), "
+        "The agent prefers go to stay because it does better on a (+4) and c (+3), "
         "which outweighs all its losses, chiefly on b (-3) and d (-1.5)."
     )
 
@@ -56,7 +56,7 @@ def test_the_sets_are_as_small_as_brute_force_finds(difference):
     [
         (decomposition([0.1, 0.2, -0.3]), 1, "stay is worth the same"),
         (decomposition([1, -3]), 1, "stay is worth 2 more: go loses on b (-3)"),
-        (decomposition([1, 0]), 1, "gains on a (+1) and loses on nothing"),
+        (decomposition([1, 0]), 1, "better on a (+1) and loses on nothing"),
         (decomposition([1, 0]), "go", "go is the action that the agent takes"),
         (decomposition([-1, 0], available=[True, False]), 1, "stay is not available"),
     ],
