@@ -169,7 +169,8 @@ class Contrast(Result):
                 f"The agent takes {self.action}, but {self.other} is worth {-self.advantage:.3g} more: "
                 f"{self.action} loses on {self._list(self.msx_minus)}."
             )
-        reason = f"The agent prefers {self.action} to {self.other} because it does better on {self._list(self.msx_plus)}"
+        gains = self._list(self.msx_plus)
+        reason = f"The agent prefers {self.action} to {self.other} because it does better on {gains}"
         if not self._losses:
             return f"{reason} and loses on nothing."
         if len(self.msx_minus) == len(self._losses):

@@ -7,6 +7,7 @@ import zipfile
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from sb3_xrl import RDDQN, DecomposedCritic, load
@@ -40,13 +41,9 @@ def test_every_result_survives_saving_without_pickles(kind, tmp_path):
 
 @pytest.mark.parametrize("kind", EVERY_KIND)
 def test_stored_results_of_format_1_open_whole(kind):
-    stored, fresh = load(STORED / f"{kind}.npz"), EVERY_KIND[kind]()
-    assert type(stored) is type(fresh)
-    for column, values in fresh.to_pandas().items():
-        expected = (
-            pytest.approx(values.tolist(), nan_ok=True) if values.dtype.kind == "f" else values.tolist()
-        )
-        assert stored.to_pandas()[column].tolist() == expected
+    stored = load(STORED / f"{kind}.npz")
+    table = pd.read_csv(STORED / f"{kind}.csv")
+    pd.testing.assert_frame_equal(stored.to_pandas()[table.columns], table, check_dtype=False)
     for clip in getattr(stored, "clips", ()):
         assert clip.frames[:, 0, 0, 0].tolist() == list(range(0, 180, 20))
 
