@@ -64,6 +64,11 @@ def map_arrays(function: Callable[..., Any], *batches: Any) -> Any:
     return function(*batches)
 
 
+def with_totals(parts: np.ndarray, n_components: int) -> np.ndarray:
+    """A batch's rewards, (lanes, agents, parts), as their total and then the components that are wanted."""
+    return np.concatenate([parts.sum(axis=2, keepdims=True), parts[..., :n_components]], axis=2)
+
+
 def actions_by_lane(moves: list[Move], n_lanes: int) -> list[dict[int, Any]]:
     actions: list[dict[int, Any]] = [{} for _ in range(n_lanes)]
     for agent, lanes, chosen in moves:
@@ -180,7 +185,7 @@ class BatchLanes:
             actions[name][self._rows[np.concatenate([move.lanes for move in own])]] = chosen
         paid, done = self._batch.step(actions)
         parts = np.asarray(paid, dtype=float).reshape(len(stepped), len(self._ids), -1)
-        rewards = np.concatenate([parts.sum(axis=2, keepdims=True), parts[..., : self._n_components]], axis=2)
+        rewards = with_totals(parts, self._n_components)
         if done.any():
             staying = np.flatnonzero(~done)
             self._running = stepped[staying]

@@ -12,9 +12,10 @@ import torch as th
 
 from sb3_xrl.agents import evaluating
 from sb3_xrl.shapley import generators, noise
+from sb3_xrl.shapley.direct import play_directly
 from sb3_xrl.shapley.estimators import Payoffs
 from sb3_xrl.shapley.generators import Ambient
-from sb3_xrl.shapley.lanes import BatchLanes, Lanes, SeparateLanes
+from sb3_xrl.shapley.lanes import BatchLanes, Lanes, SeparateLanes, with_totals
 from sb3_xrl.shapley.peeking import Peeks
 from sb3_xrl.shapley.policies import Memory, Turn
 from sb3_xrl.shapley.simulation import CycleSimulation, Simulation, layer_with
@@ -133,6 +134,8 @@ class Engine:
         present = team.present(unit.coalitions)
         sampled = np.full(n_lanes, bool(ambient.in_use))
         is_batch = isinstance(unit.states[0].snapshot, BatchState)
+        if is_batch and team.idle_actions is not None and not ambient.in_use:
+            return self._try_directly(unit, present)
         lanes, has_drawn = (self._open_batch if is_batch else self._open_separate)(unit, present)
         ambient.reseed(int(unit.seeds[0]))
         idle = {index: state for index, state in ambient.states().items() if index not in ambient.in_use}
@@ -155,6 +158,18 @@ class Engine:
                 latest = [{} for _ in range(n_lanes)]
         sampled[~sampled] = [has_drawn(lane) for lane in np.flatnonzero(~sampled).tolist()]
         return Payoffs(returns, sampled)
+
+    def _try_directly(self, unit: Unit, present: np.ndarray) -> Payoffs | None:
+        team, ambient, rngs = self.team, self.bench.ambient, generators.Seeded(unit.seeds)
+        states = [state.snapshot.state for state in unit.states]
+        batch = self.batch_maker.make_batch(states, rngs, team.switched_off & ~present)
+        idle = ambient.states()
+        parts = play_directly(team, batch, present, self.steps())
+        if drawn := ambient.moved_from(idle):
+            ambient.in_use += drawn
+            return None
+        sampled = np.array([rngs.has_drawn(lane) for lane in range(len(present))])
+        return Payoffs(team.earn(with_totals(parts, len(unit.components))), sampled)
 
     def _open_separate(self, unit: Unit, present: np.ndarray) -> tuple[Lanes, Callable[[int], bool]]:
         """The lanes, and a function that says whether one has drawn from its own generators."""

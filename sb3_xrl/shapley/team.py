@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from sb3_xrl.shapley.absence import SwitchedOff, Teammate, make_absences
+from sb3_xrl.shapley.absence import Fixed, SwitchedOff, Teammate, make_absences
 from sb3_xrl.shapley.generators import Ambient
 from sb3_xrl.shapley.lanes import Move, actions_by_lane
-from sb3_xrl.shapley.policies import Actor, FunctionActor, Memory, ModelActor, Turn, make_policies
+from sb3_xrl.shapley.policies import Actor, BatchActor, FunctionActor, Memory, ModelActor, Turn, make_policies
 from sb3_xrl.shapley.simulation import Simulation
 
 
@@ -43,6 +43,23 @@ class Team:
         self.reward = reward
         # The agents whose rewards are added up; none if a function computes the team's.
         self.paid = _paid_agents(reward, self.ids, members)
+        self.idle_actions = self._idle_actions(env) if deterministic and self.paid else None
+
+    def _idle_actions(self, env: Any) -> np.ndarray | None:
+        """Each agent's action when absent, if the game is plain enough for ``play_directly``."""
+        actions = []
+        for agent, (name, policy) in enumerate(zip(self.ids, self.policies, strict=True)):
+            space, absence = env.action_space(name), self.absences.get(agent)
+            is_plain_model = isinstance(policy, ModelActor) and not policy.agent.is_recurrent
+            if not (
+                isinstance(space, spaces.Discrete)
+                and isinstance(env.observation_space(name), spaces.Box)
+                and isinstance(absence, Fixed | SwitchedOff | None)
+                and (is_plain_model or isinstance(policy, BatchActor))
+            ):
+                return None
+            actions.append(absence.action if isinstance(absence, Fixed) else space.start)
+        return np.array(actions, dtype=np.int64)
 
     @property
     def models(self) -> list[Any]:
@@ -93,10 +110,15 @@ class Team:
         return moves
 
     def ask_policies(self, turn: Turn, acting: np.ndarray) -> list[Move]:
+        return [move for actor, lanes in self.by_actor(acting).items() for move in actor.act(turn, lanes)]
+
+    def by_actor(self, acting: np.ndarray) -> dict[Actor, dict[int, np.ndarray]]:
+        """For each policy, the lanes in which each of its agents acts."""
         wanted: dict[Actor, dict[int, np.ndarray]] = {}
-        for agent in np.flatnonzero(acting.any(axis=0)).tolist():
-            wanted.setdefault(self.policies[agent], {})[agent] = np.flatnonzero(acting[:, agent])
-        return [move for actor, lanes in wanted.items() for move in actor.act(turn, lanes)]
+        for agent, column in enumerate(acting.T):
+            if len(lanes := column.nonzero()[0]):
+                wanted.setdefault(self.policies[agent], {})[agent] = lanes
+        return wanted
 
     def check_functions(self, simulation: Simulation, ambient: Ambient) -> None:
         """Refuse functions that do not repeat their answer."""

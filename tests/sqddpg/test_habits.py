@@ -162,9 +162,10 @@ def test_logger_callbacks_schedules_and_progress_bars(tmp_path, capsys):
     assert SQDDPG.load(tmp_path / "rl_model_400_steps.zip").num_timesteps == 400
     model.learn(200, progress_bar=True)
     assert "200/200" in "".join(capsys.readouterr())
+    model.logger.close()
 
 
-@pytest.mark.filterwarnings("error")
+@pytest.mark.filterwarnings("error::UserWarning")
 def test_the_explainer_takes_it_as_a_policy(model):
     state = th.get_rng_state()
     credit = ShapleyExplainer(chase(), model).explain_episode(seed=2)

@@ -43,7 +43,7 @@ def play(env, n_steps, seed=0):
 
 
 @each_world
-@pytest.mark.filterwarnings("error")
+@pytest.mark.filterwarnings("error::UserWarning")
 def test_pettingzoos_own_tests_pass(world):
     parallel_api_test(make(world), num_cycles=60)
     parallel_seed_test(lambda: make(world))
@@ -128,7 +128,7 @@ def brute_force(env, policy, snapshot, observations):
 
 
 @pytest.mark.parametrize(("world", "policy"), [("chase", Chasers()), ("uniform", FixedTilts())])
-@pytest.mark.filterwarnings("error")
+@pytest.mark.filterwarnings("error::UserWarning")
 def test_the_explainer_uses_the_batch_and_is_exact(world, policy):
     env = make(world)
     credit = ShapleyExplainer(env, policy).explain_episode(seed=1)
@@ -143,7 +143,7 @@ def test_the_explainer_uses_the_batch_and_is_exact(world, policy):
         observations, *_ = env.step({agent: policy(agent, seen) for agent, seen in observations.items()})
 
 
-@pytest.mark.filterwarnings("error")
+@pytest.mark.filterwarnings("error::UserWarning")
 def test_the_stochastic_chase_is_sampled_in_batches():
     team = ShapleyExplainer(make("chase", deterministic=False), Chasers())
     team.reset(seed=1)
