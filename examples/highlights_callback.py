@@ -1,7 +1,6 @@
 """Summarise an agent as it learns, then compare its checkpoints side by side."""
 
 import sys
-from pathlib import Path
 
 import gymnasium as gym
 from stable_baselines3 import PPO
@@ -16,7 +15,4 @@ callback = HighlightsCallback(
 )
 PPO("MlpPolicy", "CartPole-v1", n_steps=256, seed=0).learn(timesteps, callback)
 
-checkpoints = sorted(
-    Path("runs/cartpole").iterdir(), key=lambda folder: int(folder.name.removeprefix("step_"))
-)
-print(write_report({folder.name: load(folder / "summary.npz") for folder in checkpoints}, "report.html"))
+print(write_report({folder.name: load(folder / "summary.npz") for folder in callback.folders}, "report.html"))

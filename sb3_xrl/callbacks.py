@@ -19,6 +19,7 @@ from sb3_xrl.agents.borrowing import layers
 from sb3_xrl.highlights.summarizing import rehearse, summarize
 from sb3_xrl.report import write_clips, write_report, write_video
 from sb3_xrl.results import Summary
+from sb3_xrl.results.files import unused_path
 from sb3_xrl.rewards.contract import read_components
 from sb3_xrl.rewards.names import component_names
 from sb3_xrl.rewards.tracking import EpisodeReturns
@@ -48,6 +49,7 @@ class HighlightsCallback(BaseCallback):
 
     Each summary is kept in ``last_summary``, sent to TensorBoard if the model logs there, and written to
     ``log_path/step_<timesteps>/`` as ``summary.npz``, ``report.html`` and the files of ``write_clips``.
+    ``folders`` lists those; one that an earlier run left is kept, and the new one gets a number.
 
     As the ``callback_after_eval`` or ``callback_on_new_best`` of an ``EvalCallback``, it runs whenever
     that calls it, by default with that one's environment and folder.
@@ -74,6 +76,12 @@ class HighlightsCallback(BaseCallback):
         self.eval_env, self.eval_freq, self.log_path = eval_env, eval_freq, log_path
         self.summary_arguments = {"n_episodes": n_episodes, **summary_arguments}
         self.last_summary: Summary | None = None
+        self.folders: list[Path] = []
+
+    def _init_callback(self) -> None:
+        # SB3 tells a callback_on_new_best nothing when training starts.
+        if getattr(self.parent, "callback_on_new_best", None) is self:
+            self._on_training_start()
 
     def _on_training_start(self) -> None:
         rehearse(self.model, self._env(), **self.summary_arguments)
@@ -85,7 +93,8 @@ class HighlightsCallback(BaseCallback):
             self.last_summary = summary = summarize(self.model, self._env(), **self.summary_arguments)
             has_video = any(clip.frames is not None for clip in summary.clips)
             if (folder := self._folder()) is not None:
-                self._write(summary, folder / f"step_{self.num_timesteps}", has_video)
+                self.folders.append(unused_path(folder / f"step_{self.num_timesteps}"))
+                self._write(summary, self.folders[-1], has_video)
             if has_video:
                 self._send_to_tensorboard(summary)
         return True

@@ -12,11 +12,13 @@ import numpy as np
 import torch as th
 from gymnasium import spaces
 from stable_baselines3.common.base_class import BaseAlgorithm
+from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 from stable_baselines3.common.preprocessing import get_action_dim
 from stable_baselines3.common.vec_env import VecNormalize
 
 from sb3_xrl.agents.batches import each, flatten
 from sb3_xrl.agents.perception import normalizer_of, pipeline_of_model
+from sb3_xrl.agents.randomness import kept_global_random_state
 from sb3_xrl.agents.sampling import choose, draw, masked_argmax
 
 Observations = np.ndarray | dict[str, np.ndarray]
@@ -52,6 +54,16 @@ def evaluating(policy: Any) -> Iterator[None]:
             policy.set_training_mode(True)
 
 
+def load_to_act(algorithm: type[BaseAlgorithm], file: Any, **arguments: Any) -> Any:
+    """Load a model that will not train: without a replay buffer, which for HER would even need an environment."""
+    if issubclass(algorithm, OffPolicyAlgorithm):
+        arguments.update(
+            buffer_size=1, replay_buffer_class=None, replay_buffer_kwargs={}, optimize_memory_usage=False
+        )
+    with kept_global_random_state():  # loading a seeded model reseeds them
+        return algorithm.load(file, **arguments)
+
+
 def reward_scale(normalizer: VecNormalize | None) -> float:
     """What ``VecNormalize`` divides rewards by."""
     if normalizer is None or not normalizer.norm_reward:
@@ -82,7 +94,7 @@ class Agent:
         self.q_network = getattr(self.policy, "q_net", None) or getattr(self.policy, "quantile_net", None)
         self._has_own_rule = not all(
             method.__module__.startswith(_KNOWN_PACKAGES)
-            for method in (self.policy.predict, self.policy._predict)
+            for method in (model.predict, self.policy.predict, self.policy._predict)
         )
 
     @property
@@ -217,9 +229,9 @@ class Agent:
     def _predict(self, observations: Observations, masks: np.ndarray | None, noise: np.ndarray | None) -> Any:
         if noise is not None or self.is_recurrent:
             raise ValueError(
-                f"{type(self.policy).__name__} overrides how actions are chosen, so sb3_xrl can follow it "
+                f"This {type(self.model).__name__} or its policy chooses actions in its own way. It can be followed "
                 "only with deterministic=True, and only if it is not recurrent."
             )
         with evaluating(self.policy):
             extras = {"action_masks": masks} if self.uses_masks else {}
-            return self.policy.predict(observations, deterministic=True, **extras)[0]
+            return self.model.predict(observations, deterministic=True, **extras)[0]

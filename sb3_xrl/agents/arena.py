@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import gymnasium as gym
 import numpy as np
+from stable_baselines3.common.atari_wrappers import EpisodicLifeEnv
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecEnv, unwrap_vec_normalize
 
@@ -17,7 +18,13 @@ from sb3_xrl.agents import batches
 from sb3_xrl.agents.agent import Agent, evaluating, reward_scale
 from sb3_xrl.agents.availability import availability_reader
 from sb3_xrl.agents.borrowing import borrowed
-from sb3_xrl.agents.perception import Pipeline, as_seen_by, pipeline_of_env, pipeline_of_model
+from sb3_xrl.agents.perception import (
+    Pipeline,
+    as_seen_by,
+    freeze_gymnasium_statistics,
+    pipeline_of_env,
+    pipeline_of_model,
+)
 from sb3_xrl.agents.randomness import kept_global_random_state, seed_global_generators
 
 STEP_LIMIT = 30_000
@@ -79,7 +86,7 @@ class OneEnv(DummyVecEnv):
 
     def step_wait(self) -> Any:
         observation, reward, terminated, truncated, info = self.envs[0].step(self.actions[0])
-        if isinstance(reward, np.ndarray) and reward.size != 1:
+        if isinstance(reward, np.ndarray | list | tuple) and np.size(reward) != 1:
             raise ValueError(f"The reward is the vector {reward}. Wrap the environment in RewardComponents.")
         info = {**info, "TimeLimit.truncated": truncated and not terminated}
         if terminated or truncated:
@@ -95,9 +102,15 @@ class Arena:
     """A model and an environment, fitted to each other. Get one from :func:`open_arena`."""
 
     def __init__(
-        self, agent: Agent, pipeline: Pipeline, env: gym.Env | VecEnv, undo: Callable[[], None]
+        self, model: BaseAlgorithm, pipeline: Pipeline, env: gym.Env | VecEnv, undo: Callable[[], None]
     ) -> None:
-        self.agent, self._pipeline, self._env, self._undo = agent, pipeline, env, undo
+        self.agent, self._model, self._pipeline, self._env, self._undo = (
+            Agent(model),
+            model,
+            pipeline,
+            env,
+            undo,
+        )
         own = unwrap_vec_normalize(env) if isinstance(env, VecEnv) else None
         self.reward_scale = reward_scale(self.agent.normalizer or own)
         self.rewind()
@@ -111,13 +124,17 @@ class Arena:
         venv = self._env if isinstance(self._env, VecEnv) else OneEnv(self._env)
         if wrap is not None and isinstance(venv.unwrapped, DummyVecEnv):
             venv.unwrapped.envs = [wrap(env) for env in venv.unwrapped.envs]
-        self.venv = as_seen_by(self.agent.model, venv, self._pipeline)
+        self.venv = as_seen_by(self._model, venv, self._pipeline)
+        freeze_gymnasium_statistics(self._model, venv)
+        self.ends_with_a_life = any(self.venv.env_is_wrapped(EpisodicLifeEnv))
         self.read_available = availability_reader(self.agent, self.venv)
 
     def single(self) -> Arena | None:
         """An arena around one environment like the VecEnv's, if that can make one with ``single_env()``."""
-        make = getattr(self.venv.unwrapped, "single_env", None)
-        return None if make is None else Arena(self.agent, pipeline_of_env(self.venv), make(), lambda: None)
+        make, pipeline = getattr(self.venv.unwrapped, "single_env", None), pipeline_of_env(self.venv)
+        if make is None or any(kind == "other" for kind, _ in pipeline):
+            return None
+        return Arena(self._model, pipeline, make(), lambda: None)
 
     def rounds(self, n_episodes: int) -> list[range]:
         """The episodes that run side by side, one to an environment."""
@@ -128,6 +145,8 @@ class Arena:
         """Start a round: episode ``e`` gets the seed ``seed + e``, however many environments there are."""
         seed_global_generators(seed + episodes.start)
         self.venv.seed(seed + episodes.start)
+        if self.ends_with_a_life:  # SB3's Atari wrapper would go on with the game, and ignore the seed
+            self.venv.env_method("set_wrapper_attr", "was_real_done", True)
         return batches.each(np.copy, self.venv.reset())
 
     def play(
@@ -192,20 +211,14 @@ class Arena:
 
 
 @contextmanager
-def open_arena(model: BaseAlgorithm, env: gym.Env | VecEnv, critic: Any = None) -> Iterator[Arena]:
+def open_arena(model: BaseAlgorithm, env: gym.Env | VecEnv) -> Iterator[Arena]:
     """An arena that leaves the model, the environment and the global random state as they were."""
     if not isinstance(env, gym.Env | VecEnv):
         raise TypeError(f"env must be a Gymnasium environment or an SB3 VecEnv; got {env!r}. Use gym.make().")
-    agent, critic = Agent(model), critic or model
-    pipeline = pipeline_of_model(critic) or agent.pipeline
-    with (
-        kept_global_random_state(),
-        borrowed(env) as undo,
-        evaluating(agent.policy),
-        evaluating(critic.policy),
-    ):
+    policy, pipeline = Agent(model).policy, pipeline_of_model(model)
+    with kept_global_random_state(), borrowed(env) as undo, evaluating(policy), evaluating(model.policy):
         try:
-            yield Arena(agent, pipeline, env, undo)
+            yield Arena(model, pipeline, env, undo)
         except (EOFError, ConnectionError) as error:
             if not isinstance(env.unwrapped, SubprocVecEnv):
                 raise

@@ -9,7 +9,6 @@ import numpy as np
 from stable_baselines3.common.vec_env import VecEnv
 
 from sb3_xrl.agents.agent import Agent
-from sb3_xrl.agents.borrowing import layers
 
 
 def availability_reader(agent: Agent, venv: VecEnv) -> Callable[[], np.ndarray | None]:
@@ -42,5 +41,5 @@ def _has_meta_actions(venv: VecEnv) -> bool:
     return (
         isinstance(config, dict)
         and config.get("action", {}).get("type") == "DiscreteMetaAction"
-        and not any(isinstance(layer, gym.ActionWrapper) for layer in layers(venv))
+        and not any(venv.env_is_wrapped(gym.ActionWrapper))
     )

@@ -1,28 +1,63 @@
 """Run the user's environment and hand it back as it was.
 
-Each wrapper, and the environment, keeps its identity and works on a copy of its attributes. A deep copy of
-the whole would not do: ``EzPickle`` rebuilds another world from constructor arguments, and a function that
-closes over the environment would go on reading the original.
+The environment itself runs, and its objects are written back in place afterwards. A copy would not do:
+``EzPickle`` rebuilds another world from constructor arguments, and a function that refers to a part of the
+environment would go on reading the original.
 """
 
 from __future__ import annotations
 
+import copy
+import datetime
+import enum
+import functools
 import io
-import pickle
+import logging
+import numbers
+import pathlib
+import random
+import re
+import threading
 import types
-from collections.abc import Callable, Iterator
+import weakref
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
 import gymnasium as gym
+import numpy as np
 import torch as th
-from gymnasium.utils import EzPickle
+from gymnasium.wrappers import NormalizeObservation
+from stable_baselines3.common.atari_wrappers import EpisodicLifeEnv
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.monitor import Monitor, ResultsWriter
-from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, VecEnvWrapper, VecMonitor
+from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecEnv, VecEnvWrapper, VecMonitor
 
-_SHARED = (type, types.FunctionType, types.ModuleType, io.IOBase, ResultsWriter, BaseAlgorithm, th.nn.Module)
+# What an episode does not change, or what is not the environment's own state.
+_LEFT_ALONE = (
+    *(
+        type(None),
+        str,
+        bytes,
+        range,
+        slice,
+        numbers.Number,
+        enum.Enum,
+        np.generic,
+        np.dtype,
+        np.memmap,
+        np.ufunc,
+    ),
+    *(type, types.ModuleType, types.FunctionType, types.BuiltinFunctionType, re.Pattern, pathlib.PurePath),
+    *(datetime.date, datetime.timedelta, weakref.ref, type(threading.Lock()), type(threading.RLock())),
+    *(io.IOBase, logging.Logger, ResultsWriter, BaseAlgorithm, th.nn.Module, th.device, th.dtype),
+)
+_SPARED = (VecEnvWrapper, DummyVecEnv, Monitor, EpisodicLifeEnv, NormalizeObservation)
 _DRAWING_HANDLES = {"Surface", "Clock", "Font"}
+_DATA_PACKAGES = ("pandas", "polars", "pyarrow", "scipy", "matplotlib", "PIL")
+_CONTAINERS = (dict, list, deque, set, bytearray, tuple, frozenset, types.SimpleNamespace, object)
+_IMMUTABLE_TYPE, _HEAP_TYPE = 1 << 8, 1 << 9  # CPython's type flags
 
 
 def layers(env: gym.Env | VecEnv) -> list[Any]:
@@ -38,25 +73,31 @@ def layers(env: gym.Env | VecEnv) -> list[Any]:
 def borrowed(env: gym.Env | VecEnv) -> Iterator[Callable[[], None]]:
     """Undo whatever the block does to ``env``; yield a function that does so at once.
 
-    State outside Python (an emulator, a socket, another process) cannot be undone: such an environment is
-    simply used, and only SB3's monitors and vector wrappers are spared.
+    State outside Python (an emulator, a socket, another process) cannot be undone, and undoing only the rest
+    could leave it inconsistent. Such an environment is simply used, and only its monitors and statistics are spared.
     """
     parts = layers(env)
-    fresh_attributes: Callable[[], list[dict[str, Any]]]
     try:
-        fresh_attributes = _Snapshot(parts).restore
-        fresh_attributes()
-    except Exception:  # objects refuse pickling with errors of any type
-        parts = [part for part in parts if isinstance(part, VecEnvWrapper | DummyVecEnv | Monitor)]
+        if isinstance(env.unwrapped, SubprocVecEnv):
+            raise _OutOfSight
+        undos = _undos(parts)
+    except _OutOfSight:
+        spared = [p for p in parts if isinstance(p, _SPARED)]
+        shallow = [
+            each
+            for part in spared
+            for each in (vars(part), *vars(part).values())
+            if type(each) in (dict, list)
+        ]
+        undos = [functools.partial(_refill, each, copy.copy(each)) for each in shallow]
 
-        def fresh_attributes() -> list[dict[str, Any]]:
-            return [{k: list(v) if type(v) is list else v for k, v in old.items()} for old in originals]
-
-    originals = [vars(part) for part in parts]
+    def undo() -> None:
+        for each in undos:
+            each()
 
     def rewind() -> None:
-        for part, attributes in zip(parts, fresh_attributes(), strict=True):
-            part.__dict__ = attributes
+        undo()
+        for part in parts:
             if isinstance(part, Monitor | VecMonitor):
                 part.results_writer = None
 
@@ -64,47 +105,95 @@ def borrowed(env: gym.Env | VecEnv) -> Iterator[Callable[[], None]]:
         rewind()
         yield rewind
     finally:
-        for part, original in zip(parts, originals, strict=True):
-            part.__dict__ = original
+        undo()
 
 
-class _Snapshot(pickle.Pickler):
-    """The attributes of some objects, pickled with code, models, handles and those objects kept by reference."""
-
-    def __init__(self, parts: list[Any]) -> None:
-        self._file = io.BytesIO()
-        super().__init__(self._file, pickle.HIGHEST_PROTOCOL)
-        member_tables = [part.class_attributes for part in parts if isinstance(part, VecEnvWrapper)]
-        self._shared = {id(shared): shared for shared in parts + member_tables}
-        self._shared_types: dict[type, bool] = {}
-        self.dump([vars(part) for part in parts])
-
-    def persistent_id(self, obj: Any) -> int | None:
-        if id(obj) not in self._shared:
-            kind = type(obj)
-            if kind not in self._shared_types:
-                self._shared_types[kind] = _is_shared(kind)
-            if not self._shared_types[kind]:
-                return None
-            self._shared[id(obj)] = obj
-        return id(obj)
-
-    def restore(self) -> list[dict[str, Any]]:
-        shared = self._shared
-
-        class Reader(pickle.Unpickler):
-            def persistent_load(self, key: int) -> Any:
-                return shared[key]
-
-        return Reader(io.BytesIO(self._file.getvalue())).load()
+class _OutOfSight(Exception):
+    """An object holds state that Python cannot write back."""
 
 
-def _is_shared(kind: type) -> bool:
-    if issubclass(kind, _SHARED) or any(
-        base.__module__.startswith("pygame") and base.__name__ in _DRAWING_HANDLES for base in kind.__mro__
-    ):
-        return True
-    # A copy of an object with a finaliser would close the original's resource.
-    if hasattr(kind, "__del__") or issubclass(kind, EzPickle):
-        raise pickle.PicklingError(f"{kind.__name__} cannot be copied faithfully")
-    return False
+def _undos(roots: list[Any]) -> list[Callable[[], Any]]:
+    """One function for each mutable object within reach, which puts it back as it is now."""
+    undos: list[Callable[[], Any]] = []
+    seen = {id(root.class_attributes): root for root in roots if isinstance(root, VecEnvWrapper)}
+    waiting = list(roots)
+    while waiting:
+        item = waiting.pop()
+        if id(item) not in seen and not _is_left_alone(type(item)):  # type: ignore[arg-type]
+            seen[id(item)] = item
+            waiting.extend(_remember(item, undos.append))
+    return undos
+
+
+def _remember(item: Any, keep: Callable[[Callable[[], Any]], None]) -> Iterable[Any]:
+    """Keep what undoes changes to this one object, and return the objects that it refers to."""
+    match item:
+        case np.ndarray():
+            if item.flags.writeable:
+                keep(functools.partial(np.copyto, item, item.copy()))
+            return item.flat if item.dtype == object else ()
+        case th.Tensor():
+            keep(functools.partial(item.detach().copy_, item.detach().clone()))
+        case np.random.Generator():
+            keep(functools.partial(setattr, item.bit_generator, "state", item.bit_generator.state))
+        case np.random.RandomState() | th.Generator():
+            keep(functools.partial(item.set_state, item.get_state()))  # type: ignore[arg-type]
+        case random.Random():
+            keep(functools.partial(item.setstate, item.getstate()))
+        case types.MethodType():
+            return [item.__self__]
+        case functools.partial():
+            return [item.func, *item.args, *item.keywords.values()]
+        case _:
+            return _remember_contents(item, keep)
+    return ()
+
+
+def _remember_contents(item: Any, keep: Callable[[Callable[[], Any]], None]) -> Iterator[Any]:
+    for name in _slots(type(item)):  # type: ignore[arg-type]
+        if hasattr(item, name):
+            keep(functools.partial(object.__setattr__, item, name, getattr(item, name)))
+            yield getattr(item, name)
+    if type(item).__dictoffset__:
+        yield vars(item)
+    if isinstance(item, dict | list | deque | set | bytearray):
+        keep(functools.partial(_refill, item, dict(item) if isinstance(item, dict) else list(item)))
+    if isinstance(item, dict):
+        yield from item.values()
+    if isinstance(item, dict | list | deque | set | tuple | frozenset):
+        yield from item
+
+
+def _refill(container: Any, contents: Any) -> None:
+    container.clear()
+    (container.update if isinstance(container, dict | set) else container.extend)(contents)
+
+
+@functools.lru_cache(maxsize=1_024)
+def _is_left_alone(kind: type) -> bool:
+    return issubclass(kind, _LEFT_ALONE) or any(
+        base.__module__.partition(".")[0] in _DATA_PACKAGES
+        or (base.__module__.startswith("pygame") and base.__name__ in _DRAWING_HANDLES)
+        for base in kind.__mro__
+    )
+
+
+@functools.lru_cache(maxsize=1_024)
+def _slots(kind: type) -> tuple[str, ...]:
+    """The attributes that instances hold outside ``__dict__``; raises if they hold more than attributes."""
+    names = []
+    for base in kind.__mro__:
+        if base in _CONTAINERS or base.__module__ in ("collections", "typing", "abc"):
+            continue
+        is_python = base.__flags__ & (_HEAP_TYPE | _IMMUTABLE_TYPE) == _HEAP_TYPE
+        # A finaliser is the mark of an object that owns an outside resource.
+        if (
+            not is_python
+            or isinstance(vars(base).get("__new__"), types.BuiltinFunctionType)
+            or "__del__" in vars(base)
+        ):
+            raise _OutOfSight(kind)
+        names += [
+            name for name, member in vars(base).items() if isinstance(member, types.MemberDescriptorType)
+        ]
+    return tuple(names)

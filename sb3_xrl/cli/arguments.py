@@ -3,26 +3,19 @@
 from __future__ import annotations
 
 import ast
-import itertools
 import json
+import re
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-_OUTPUTS = (
-    "report.html",
-    "summary.*",
-    "clip_[0-9]*.*",
-    "faithfulness.npz",
-    "critic.zip",
-    "episode.npz",
-    "global.npz",
-    "driver.zip",
-    "team.zip",
-)
+# The files that each command writes.
+AGENT_FILES = r"report\.html|summary\.(npz|mp4)|clip_\d{2,3}\.(mp4|png)|faithfulness\.npz|critic\.zip"
+TEAM_FILES = r"report\.html|(episode|global)\.npz"
+DEMO_FILES = rf"{AGENT_FILES}|{TEAM_FILES}|(driver|team)\.zip"
 
 
 def literal(text: str) -> Any:
@@ -61,39 +54,34 @@ class Output:
     _earlier: dict[Path, int] = field(default_factory=dict)
 
     @classmethod
-    def folder(cls, path: Path | None, default: str, overwrite: bool) -> Output:
-        path = path or next(name for name in _numbered(default, "") if not name.exists())
+    def folder(cls, path: Path | None, default: str, names: str, overwrite: bool) -> Output:
+        from sb3_xrl.results.files import unused_path
+
+        path = path or unused_path(default)
         earlier = {
-            file: file.stat().st_mtime_ns for pattern in _OUTPUTS for file in sorted(path.glob(pattern))
+            file: file.stat().st_mtime_ns for file in sorted(path.glob("*")) if re.fullmatch(names, file.name)
         }
         _check(path, next(iter(earlier), None), overwrite)
         return cls(path, earlier)
 
     @staticmethod
     def file(path: Path | None, default: str, suffix: str, overwrite: bool) -> Path:
-        path = path or next(name for name in _numbered(default, suffix) if not name.exists())
+        from sb3_xrl.results.files import unused_path
+
+        path = path or unused_path(default, suffix)
         path = path if path.suffix == suffix else path.with_name(path.name + suffix)
         _check(path.parent, path if path.exists() else None, overwrite)
         return path
 
     def finish(self, results: Any, title: str) -> None:
-        """Write the report and print its path. Clips that an earlier, longer summary left are removed."""
+        """Write the report and print its path. An earlier run's other results go, as they describe another agent."""
         from sb3_xrl.report import write_report
 
         report = write_report(results, self.path / "report.html", title=title)
         for file, written in self._earlier.items():
-            if (
-                file.match("clip_*")
-                and file.suffix in (".mp4", ".png")
-                and file.stat().st_mtime_ns == written
-            ):
+            if file.suffix != ".zip" and file.stat().st_mtime_ns == written:
                 file.unlink()
         print(report.resolve())
-
-
-def _numbered(stem: str, suffix: str) -> Iterator[Path]:
-    yield Path(stem + suffix)
-    yield from (Path(f"{stem}-{number}{suffix}") for number in itertools.count(2))
 
 
 def _check(folder: Path, existing: Path | None, overwrite: bool) -> None:

@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 
 from cyclopts import App, Parameter
 
-from sb3_xrl.cli.arguments import Output, assignments, literal
+from sb3_xrl.cli.arguments import AGENT_FILES, DEMO_FILES, TEAM_FILES, Output, assignments, literal
 
 _TRUST = "SB3 zips, VecNormalize files and RL Zoo runs hold pickles, which can run code: open only those you trust."
 
@@ -29,12 +29,17 @@ class EnvOptions:
     :param env_arg: KEY=VALUE for the environment; may be repeated. VALUE is JSON, a Python literal or text.
     :param component: NAME=KEY makes info[KEY] a reward component; may be repeated. highway-env, MO-Gymnasium
         and environments that report components need none.
+    :param weight: NAME=WEIGHT for each entry of a vector reward, in order. By default, those that an RDDQN was
+        trained with, or else 1.
+    :param action_name: The next action's name; give one for each action.
     :param remainder: The name of a component for the rest of the reward.
     """
 
     env: str | None = None
     env_arg: Annotated[tuple[str, ...], Parameter(alias="-e")] = ()
     component: tuple[str, ...] = ()
+    weight: tuple[str, ...] = ()
+    action_name: tuple[str, ...] = ()
     remainder: str | None = None
 
 
@@ -74,7 +79,7 @@ def explain(
     :param out: The folder to write to; by default, a new one.
     :param overwrite: Replace earlier output in that folder.
     """
-    output = Output.folder(out, f"{model.stem}-explained", overwrite)
+    output = Output.folder(out, f"{model.stem}-explained", AGENT_FILES, overwrite)
     from sb3_xrl.cli import explaining
 
     agent, env = explaining.open_agent(model, options, vecnormalize, frame_stack, frames)
@@ -151,7 +156,7 @@ def credit(
     :param out: The folder to write to; by default, a new one.
     :param overwrite: Replace earlier output in that folder.
     """
-    output = Output.folder(out, "credit", overwrite)
+    output = Output.folder(out, "credit", TEAM_FILES, overwrite)
     from sb3_xrl.cli import teams
 
     arguments = {"absent": absent and literal(absent), "reward": reward, "deterministic": deterministic}
@@ -188,7 +193,7 @@ def demo(*, effort: float = 1.0, seed: int = 0, out: Path | None = None, overwri
     """
     if not effort > 0:
         raise ValueError(f"--effort must be positive; got {effort}.")
-    output = Output.folder(out, "sb3-xrl-demo", overwrite)
+    output = Output.folder(out, "sb3-xrl-demo", DEMO_FILES, overwrite)
     from sb3_xrl.cli.demonstration import run
 
     output.finish(run(output, effort, seed), "A highway driver and a team of predators")

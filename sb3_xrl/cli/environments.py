@@ -62,31 +62,37 @@ def with_arguments(make: Callable[..., Any], env_args: tuple[str, ...], frames: 
     return partial(make, **mode | assignments(env_args, "--env-arg"))
 
 
-def make_env(options: EnvOptions, frames: bool) -> Any:
-    """A single agent's environment, with reward components where they are known."""
+def make_env(options: EnvOptions, frames: bool, weights: dict[str, float] | None = None) -> Any:
+    """A single agent's environment, with reward components where they are known.
+
+    :param weights: for a vector reward, unless the user gives some
+    """
     if options.env is None:
         raise ValueError("Name the environment: --env ID, or --env module:factory.")
     return add_components(
-        with_arguments(factory(options.env, _gym_maker), options.env_arg, frames)(), options
+        with_arguments(factory(options.env, _gym_maker), options.env_arg, frames)(), options, weights
     )
 
 
-def add_components(env: Any, options: EnvOptions) -> Any:
-    """Wrap the environment if the user maps components, or if it is one that needs no mapping."""
-    if options.component:
-        return RewardComponents(env, pairs(options.component, "--component"), remainder=options.remainder)
-    is_known = (
-        isinstance(env, gym.Env)
-        and not env.has_wrapper_attr(NAMES_ATTRIBUTE)
-        and (env.has_wrapper_attr("reward_space") or highway_preset(env))
-    )
-    return RewardComponents(env, remainder=options.remainder) if is_known or options.remainder else env
+def add_components(env: Any, options: EnvOptions, weights: dict[str, float] | None = None) -> Any:
+    """Wrap the environment if the user describes its components, or if it is one that needs no description."""
+    is_bare = isinstance(env, gym.Env) and not env.has_wrapper_attr(NAMES_ATTRIBUTE)
+    described: dict[str, Any] = {
+        "components": pairs(options.component, "--component") or None,
+        "weights": assignments(options.weight, "--weight") or (weights if is_bare else None),
+        "action_names": options.action_name or None,
+        "remainder": options.remainder,
+    }
+    is_known = is_bare and (env.has_wrapper_attr("reward_space") or highway_preset(env))
+    return RewardComponents(env, **described) if is_known or any(described.values()) else env
 
 
 def _gym_maker(env_id: str) -> Callable[..., gym.Env]:
     register(env_id)
     try:
         gym.spec(env_id)
+    except gym.error.DeprecatedEnv as error:
+        raise ValueError(str(error)) from error
     except gym.error.Error as error:
         raise ValueError(f"{error} If a package registers it, use --env package:{env_id}.") from error
     # The checker would complain of every vector reward.

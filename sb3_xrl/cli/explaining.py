@@ -16,7 +16,7 @@ from sb3_xrl.cli.arguments import Output
 from sb3_xrl.cli.commands import EnvOptions
 from sb3_xrl.cli.models import load_model
 from sb3_xrl.decomposition import RDDQN, check_decomposition, decompose
-from sb3_xrl.decomposition.faithfulness import LEAST_EPISODES
+from sb3_xrl.decomposition.faithfulness import LEAST_EPISODES, UncheckableError
 from sb3_xrl.highlights import summarize
 from sb3_xrl.highlights.summarizing import rehearse
 from sb3_xrl.report import write_clips
@@ -41,7 +41,8 @@ def open_agent(
         raise ValueError(
             f"{path} is not an RL Zoo run: it holds no <env>/config.yml. Name the run's folder or a zip."
         )
-    model, env = load_model(path), environments.make_env(options, frames)
+    model = load_model(path)
+    env = environments.make_env(options, frames, getattr(model, "objective_weights", None))
     venv = env if isinstance(env, VecEnv) else OneEnv(env)
     if statistics is None:
         return model, VecFrameStack(venv, frame_stack) if frame_stack else venv
@@ -79,11 +80,22 @@ def explain(
     summary.save(output.path / "summary.npz")
     results: list[Result] = [summary]
     if isinstance(model, RDDQN) and has_components:
-        episodes = {"n_episodes": max(shared["n_episodes"], LEAST_EPISODES)}
-        results.append(trust := check_decomposition(model, env, progress_bar=True, **shared | episodes))
-        trust.save(output.path / "faithfulness.npz")
-        if trust.flagged:
-            warnings.warn(f"{trust.verdict} Train for longer, or raise --critic-steps.", stacklevel=1)
+        results += _check(
+            model, env, output, shared | {"n_episodes": max(shared["n_episodes"], LEAST_EPISODES)}
+        )
     if arguments["frames"] and summary.clips:
         write_clips(summary, output.path, progress_bar=True)
     return results
+
+
+def _check(model: RDDQN, env: Any, output: Output, arguments: dict[str, Any]) -> list[Result]:
+    try:
+        trust = check_decomposition(model, env, progress_bar=True, **arguments)
+    except UncheckableError as error:
+        warnings.warn(f"The bars are unchecked. {error}", stacklevel=1)
+        return []
+    trust.save(output.path / "faithfulness.npz")
+    if trust.flagged:
+        remedy = "Raise --critic-steps." if hasattr(model, "explained_model") else "Train for longer."
+        warnings.warn(f"{trust.verdict} {remedy}", stacklevel=1)
+    return [trust]

@@ -10,6 +10,8 @@ from typing import Any
 
 from stable_baselines3.common.save_util import json_to_data
 
+from sb3_xrl.agents.agent import load_to_act
+
 # The attributes that only an algorithm saves; the first match counts.
 _SIGNATURES = (
     ({"_explained_zip"}, "sb3_xrl", "DecomposedCritic"),
@@ -60,8 +62,7 @@ def load_model(path: Path) -> Any:
     if "sb3_contrib." in text:
         require("sb3_contrib")
     data = json_to_data(text, _TRAINING_ONLY)
-    arguments = {"buffer_size": 1} if "buffer_size" in data else {}
-    return _algorithm(data, path).load(path, custom_objects=_TRAINING_ONLY, **arguments)
+    return load_to_act(_algorithm(data, path), path, custom_objects=_TRAINING_ONLY)
 
 
 def _algorithm(data: dict[str, Any], path: Path) -> Any:

@@ -59,6 +59,7 @@ def compare(
         "rmse_interval": np.sqrt(np.maximum(square[:, None] + sides * square_margin[:, None], 0)),
         "systematic_error": systematic[:, 0],
         "systematic_error_interval": systematic[:, 1:],
+        "own_allowed_error": tolerance * sizes,
         "allowed_error": tolerance * np.maximum(sizes, _LEAST_SCALE * sizes.sum()),
     }
 

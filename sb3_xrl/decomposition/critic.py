@@ -15,11 +15,10 @@ from stable_baselines3.common.type_aliases import MaybeCallback
 from stable_baselines3.common.utils import LinearSchedule
 from stable_baselines3.common.vec_env import VecEnv
 
-from sb3_xrl.agents.agent import Agent, Observations
+from sb3_xrl.agents.agent import Agent, Observations, load_to_act
 from sb3_xrl.agents.arena import open_arena, require_count
 from sb3_xrl.agents.batches import each
 from sb3_xrl.agents.perception import pipeline_of_env
-from sb3_xrl.agents.randomness import kept_global_random_state
 from sb3_xrl.decomposition import targets
 from sb3_xrl.decomposition.buffers import ComponentSamples
 from sb3_xrl.decomposition.following import FollowedEnv, TerminalMasks, with_memory
@@ -88,9 +87,7 @@ class DecomposedCritic(RDDQN):
 
     def _adopt(self, explained_zip: tuple[type[BaseAlgorithm], bytes]) -> None:
         self._explained_zip = kind, content = explained_zip
-        with kept_global_random_state():  # loading a seeded model reseeds them
-            # The model will not train again, so it needs no replay buffer.
-            self.explained_model = kind.load(io.BytesIO(content), device=self.device, buffer_size=1)
+        self.explained_model = load_to_act(kind, io.BytesIO(content), device=self.device)
         self._agent = Agent(self.explained_model)
 
     def _setup_model(self) -> None:
@@ -162,6 +159,7 @@ def decompose(
         raise ValueError(
             "n_steps above 1 would credit the model with the critic's exploration. Leave it out."
         )
+    agent.model.save(saved := io.BytesIO())
     with open_arena(model, env) as arena, th.enable_grad():
         names.component_names(arena.venv)
         arena.rewind(TerminalMasks if agent.uses_masks else None)
@@ -172,15 +170,13 @@ def decompose(
         critic = DecomposedCritic(
             "RDMultiInputPolicy" if is_dict else "RDMlpPolicy", followed, seed=seed, **arguments
         )
+        critic._adopt((type(agent.model), saved.getvalue()))
         critic.deterministic, critic._followed = deterministic, followed
         critic.learn(total_timesteps, callback, tb_log_name="decompose", progress_bar=progress_bar)
         critic.observation_pipeline = copy.deepcopy(pipeline_of_env(arena.venv))
     # Let go of the environment and of the experience.
     critic.env, critic._followed, critic.buffer_size = None, None, 1
     critic.replay_buffer = critic._make_buffer(critic.components)
-    saved = io.BytesIO()
-    agent.model.save(saved)
-    critic._adopt((type(agent.model), saved.getvalue()))
     critic.policy.set_training_mode(False)
     return critic
 

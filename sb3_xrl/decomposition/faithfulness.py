@@ -21,6 +21,10 @@ from sb3_xrl.rewards.contract import read_components
 LEAST_EPISODES = 5
 
 
+class UncheckableError(ValueError):
+    """The episodes hold no returns to check the bars against."""
+
+
 def check_decomposition(
     model: RDDQN,
     env: gym.Env | VecEnv,
@@ -51,6 +55,12 @@ def check_decomposition(
     episodes = _Episodes(model)
     with open_arena(model, env) as arena:
         names.same_components(arena.venv, model.components)
+        weights = names.objective_weights(arena.venv)
+        if weights and model.objective_weights and weights != model.objective_weights:
+            raise ValueError(
+                f"The model was trained with the weights {model.objective_weights}, but the environment's are "
+                f"{weights}. Pass the same weights."
+            )
         with tqdm(
             total=n_episodes, desc="Checking the bars", unit="episode", disable=not progress_bar
         ) as bar:
@@ -61,7 +71,7 @@ def check_decomposition(
     if not np.isfinite(predicted).all():
         raise ValueError("The model's values are not finite: it diverged, or the observations hold NaN.")
     if tail_weight > 0.99:
-        raise ValueError(
+        raise UncheckableError(
             f"With gamma={model.gamma}, almost all of each return lies beyond the time limit, so there is nothing "
             "to check the bars against. Use longer episodes or a smaller gamma."
         )
@@ -115,11 +125,14 @@ class _Episodes:
         gamma = self._model.gamma
         # A cut episode's last prediction stands for all that follows, so its last step is not judged.
         lengths = {e: len(rewards) - (e in self._tails) for e, rewards in self._rewards.items()}
-        most = calibration.usable_steps(max(lengths[e] for e in self._tails), gamma) if self._tails else None
-        if most == 0:
-            raise ValueError(
+        # The time limit is where the longest episodes are cut. Earlier cuts count only through their weights.
+        limit = max(lengths.values())
+        if limit == 0:
+            raise UncheckableError(
                 "Episodes are cut after one step, so no return can be measured. Use longer ones."
             )
+        has_limit = any(lengths[episode] >= limit - 1 for episode in self._tails)
+        most = calibration.usable_steps(limit, gamma) if has_limit else None
         columns = []
         for episode, length in sorted(lengths.items()):
             tail = self._tails.get(episode, np.zeros(len(self._model.components)))

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import inspect
+import math
 from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
@@ -33,6 +35,8 @@ _BOOTSTRAPS = {"shared": targets.shared_bootstrap, "per_head": targets.per_head_
 class RDDQN(DQN):
     """Reward-decomposed Double DQN. It takes all of DQN's arguments, and acts on the sum of its heads.
 
+    Gradients are clipped only if you pass ``max_grad_norm``.
+
     :param policy: "RDMlpPolicy", "RDCnnPolicy" or "RDMultiInputPolicy"; the "RD" may be left out
     :param env: an environment with reward components; see ``RewardComponents``
     :param bootstrap: "shared": all heads bootstrap from the action that the agent would take, so they
@@ -60,6 +64,10 @@ class RDDQN(DQN):
         self.bootstrap = bootstrap
         # Saved with the model, so that it is never explained on observations it was not trained on.
         self.observation_pipeline: Pipeline = []
+        self.objective_weights: dict[str, float] | None = None
+        # Clipping hits exactly the batches that hold a rare, large reward, and would erase it from the bars.
+        if "max_grad_norm" not in inspect.signature(DQN).bind_partial(policy, env, *args, **kwargs).arguments:
+            kwargs["max_grad_norm"] = math.inf
         super().__init__(policy, env, *args, **kwargs)
 
     @property
@@ -78,7 +86,11 @@ class RDDQN(DQN):
         :param observation: one observation or a batch, exactly as ``predict`` takes it
         """
         heads, is_batch = self.policy.heads_of(observation)
-        return self._decomposition(self._in_env_units(heads), _greedy(heads), None, is_batch)
+        has_own_rule = type(self).predict is not DQN.predict
+        actions = (
+            np.ravel(self.predict(observation, deterministic=True)[0]) if has_own_rule else _greedy(heads)
+        )
+        return self._decomposition(self._in_env_units(heads), actions, None, is_batch)
 
     def component_values(self, observations: Observations, memory: np.ndarray | None) -> np.ndarray:
         """The (batch, actions, components) values in the environment's units, for sb3_xrl's own loops."""
@@ -223,6 +235,7 @@ class RDDQN(DQN):
         **kwargs: Any,
     ) -> tuple[int, BaseCallback]:
         self.observation_pipeline = pipeline_of_env(self.env)
+        self.objective_weights = names.objective_weights(self.env)
         if reset_num_timesteps or self._last_obs is None:
             self.replay_buffer.cut_episodes()
             self._returns = EpisodeReturns(self.components, self.n_envs, self._stats_window_size)

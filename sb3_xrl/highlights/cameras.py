@@ -39,6 +39,8 @@ def step_rate(venv: VecEnv) -> float:
     config = venv.get_attr("config", [0])[0] if venv.has_attr("config") else None
     # highway-env's render_fps is twice its true rate.
     rate = config.get("policy_frequency") if isinstance(config, dict) else None
+    if venv.has_attr("ale"):  # and Atari's ignores the console's 60 Hz and its own frame skip
+        rate = 60 / float(np.mean(venv.get_attr("_frameskip", [0])[0]))
     rate = rate or venv.get_attr("metadata", [0])[0].get("render_fps") or _DEFAULT_STEP_RATE
     first = venv.unwrapped.envs[0] if isinstance(venv.unwrapped, DummyVecEnv) else venv.unwrapped
     skips = [vars(w).get("_skip") or vars(w).get("frame_skip") or 1 for w in layers(first)[:-1]]

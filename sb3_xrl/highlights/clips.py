@@ -104,6 +104,10 @@ class Editor:
         ranked = sorted(
             clips, key=lambda clip: (np.isnan(clip.importance), -clip.importance, clip.episode, clip.step)
         )
+        if not n_states:
+            raise ValueError(
+                "No steps have been recorded yet. Step the recorder itself, not the environment in it."
+            )
         if len(ranked) < self.settings.k:
             notes = [
                 f"Only {len(ranked)} of the {self.settings.k} clips asked for were found: the other states offer no "
@@ -116,6 +120,9 @@ class Editor:
                 *notes,
                 "Every state has importance 0, so these clips are arbitrary. Is the model trained?",
             ]
+        states = {batches.flatten(batches.take(clip.observation, None)).tobytes() for clip in ranked}
+        if self.settings.method == "highlights" and len(states) < len(ranked):
+            notes = [*notes, 'Some clips show the same key state. method="div" skips repeats.']
         return Summary(
             clips=tuple(ranked),
             method=self.settings.method,

@@ -62,8 +62,7 @@ class HighlightsRecorder(gym.Wrapper):
         self._agent = agent = Agent(model)
         critic = find_critic(model, critic)
         self._echo = _Echo(env)
-        pipeline = pipeline_of_model(critic or model) or agent.pipeline
-        self._perception = as_seen_by(agent.model, OneEnv(self._echo), pipeline)
+        self._perception = as_seen_by(critic or model, OneEnv(self._echo), pipeline_of_model(critic or model))
         venv = OneEnv(env)
         self._read_available = availability_reader(agent, venv)
         scorer = Scorer(agent, critic, importance, reward_scale(agent.normalizer))

@@ -9,12 +9,14 @@ from dataclasses import dataclass
 from typing import Any
 
 import gymnasium as gym
+import numpy as np
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.vec_env import VecEnv
 from tqdm.auto import tqdm
 
 from sb3_xrl.agents import batches
 from sb3_xrl.agents.arena import Arena, Steps, in_batches, open_arena, require_count
+from sb3_xrl.agents.perception import may_lack_statistics
 from sb3_xrl.highlights.cameras import Camera, Crew, require_rendering
 from sb3_xrl.highlights.clips import Editor, Method, Moment, Settings
 from sb3_xrl.highlights.importance import Importance, Scorer, find_critic
@@ -23,6 +25,8 @@ from sb3_xrl.highlights.selection import Place
 from sb3_xrl.highlights.stream import Stream
 from sb3_xrl.results import Clip, Summary
 
+_RECENT_EPISODES = 10
+_FIRST_LIVES = "Each episode is a game's first life. For whole games, use terminal_on_life_loss=False."
 _NOT_REPLAYABLE = "The environment does not replay exactly, so the clips were selected and drawn in one pass."
 
 
@@ -70,7 +74,8 @@ def summarize(
     critic = find_critic(model, critic)
     if deterministic is None:
         deterministic = getattr(critic, "deterministic", True)
-    with open_arena(model, env, critic) as arena:
+    # A critic holds a copy of its model, and a record of what that model observes.
+    with open_arena(critic or model, env) as arena:
         if frames:
             require_rendering(env)
         editor = Editor(settings, Scorer(arena.agent, critic, importance, arena.reward_scale), arena.venv)
@@ -93,6 +98,7 @@ class _Job:
     deterministic: bool
     max_steps: int | None
     progress_bar: bool
+    _reward: float = 0.0
 
     def run(self) -> Summary:
         extras = {"deterministic": self.deterministic, "max_steps": self.max_steps}
@@ -108,11 +114,35 @@ class _Job:
                 places = scan.select()
             for arena, rounds, whole in self._ways_to_replay(places, independent):
                 if (clips := self._replay(arena, rounds, whole, scan, places)) is not None:
-                    return self.editor.summary(clips, "offline", self.n_episodes, scan.n_states, [], **extras)
+                    return self.editor.summary(
+                        clips, "offline", self.n_episodes, scan.n_states, self._notes(), **extras
+                    )
         stream, crew = Stream(self.editor), self._restart(self.arena)
         for steps in self._watch(crew, film=self.editor.settings.frames):
             stream.add(steps, [crew.shots.get(lane) for lane in steps.episode % self.arena.venv.num_envs])
-        return stream.summary([_NOT_REPLAYABLE], **extras)
+        return stream.summary([_NOT_REPLAYABLE, *self._notes()], **extras)
+
+    def _notes(self) -> list[str]:
+        return [_FIRST_LIVES] if self.arena.ends_with_a_life else self._shortfall()
+
+    def _shortfall(self) -> list[str]:
+        """A model whose file cannot tell of VecNormalize may still show its lack, by doing far worse."""
+        model, mean = self.arena.agent.model, self._reward / self.n_episodes
+        earlier = [episode["r"] for episode in model.ep_info_buffer or ()][-_RECENT_EPISODES:]
+        if (
+            self.max_steps
+            or len(earlier) < _RECENT_EPISODES
+            or not may_lack_statistics(model, self.arena.venv)
+        ):
+            return []
+        if mean >= np.quantile(earlier, 0.1):
+            return []
+        note = (
+            f"The agent earns {mean:.3g} an episode here, but earned {np.mean(earlier):.3g} at the end of training. "
+            "If it was trained under VecNormalize or other wrappers, it needs them here too."
+        )
+        warnings.warn(note, stacklevel=4)
+        return [note]
 
     def _restart(self, arena: Arena) -> Crew:
         arena.rewind(Camera)
@@ -131,12 +161,14 @@ class _Job:
             yield steps
 
     def _watch(self, crew: Crew, film: bool) -> Iterator[Steps]:
+        self._reward = 0.0
         with tqdm(
             total=self.n_episodes, desc="Watching", unit="episode", disable=not self.progress_bar
         ) as bar:
             for episodes in self.arena.rounds(self.n_episodes):
                 crew.lanes = range(len(episodes)) if film else ()
                 for steps in self._play(self.arena, crew, episodes):
+                    self._reward += sum(steps.reward.tolist())
                     yield steps
                     if film:
                         crew.lanes = (steps.episode[~steps.done] - episodes.start).tolist()

@@ -48,8 +48,8 @@ def legend(ax: Axes, handles: Sequence[Artist], names: Sequence[object]) -> None
 
 def figure_size(why: Decomposition) -> tuple[float, float]:
     """Inches in which the actions and the legend fit."""
-    longest = min(22, max(map(len, why.components)))
-    columns = math.ceil((len(why.components) + 1) / _LEGEND_ROWS)
+    longest = min(22, max(20, *map(len, why.components)))
+    columns = math.ceil((len(why.components) + 3) / _LEGEND_ROWS)
     width = 0.9 + max(4.3, 0.38 * len(why.action_names)) + columns * (0.5 + 0.07 * longest)
     return width, 4.6 if len(why.components) > 7 or _slanted(why) else 3.0
 
@@ -106,7 +106,10 @@ class BarChart:
             self._totals,
         ]
         swatches = [Rectangle((0, 0), 1, 1, **style.fill(c)) for c in range(n_components)]
-        legend(ax, [*swatches, self._totals, self._chosen], [*why.components, "total", "action taken"])
+        keys = {"total": self._totals, "action taken": self._chosen}
+        if not self._available.all():
+            keys["faint: not available"] = Rectangle((0, 0), 1, 1, alpha=0.25, **style.fill(0))
+        legend(ax, [*swatches, *keys.values()], [*why.components, *keys])
 
     def show(self, row: int) -> None:
         """Show one state of the batch. Actions that are not available are faint."""

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sb3_xrl.results import Contrast, Decomposition, Faithfulness, Result, ShapleyValues, Summary
+from sb3_xrl.results import Clip, Contrast, Decomposition, Faithfulness, Result, ShapleyValues, Summary
 
 # A player adds nothing if its whole interval lies within this share of the largest value.
 _NEGLIGIBLE = 0.05
@@ -54,8 +54,8 @@ def findings(results: Sequence[Result]) -> Iterator[Finding]:
 
 
 def _states_with_bars(result: Result) -> list[Decomposition]:
-    if isinstance(result, Summary):
-        return [why for clip in result.clips if (why := clip.decomposition) is not None]
+    if isinstance(result, Summary | Clip):
+        return [why for clip in getattr(result, "clips", [result]) if (why := clip.decomposition) is not None]
     if isinstance(result, Decomposition):
         return [result[row] for row in range(len(result.action))] if result.is_batch else [result]
     return []

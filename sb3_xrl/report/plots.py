@@ -57,7 +57,7 @@ def _size(result: Result) -> tuple[float, float]:
         case ShapleyValues(scope="episode"):
             return 6.5 + 1.2 * math.ceil(len(result.players) / 12), 3.6
         case ShapleyValues():
-            return 7, max(1.5 + 0.3 * len(result.players), 2.6)
+            return 7 + math.ceil(len(result.components) / 12), max(1.5 + 0.3 * len(result.players), 2.6)
     return 6, 3
 
 

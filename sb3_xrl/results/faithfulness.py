@@ -24,6 +24,7 @@ class Faithfulness(Result):
     :param rmse: the root mean square of predicted minus realised, which includes the environment's own chance
     :param systematic_error: the part of that error which the bars themselves predict; 0 for a faithful head
     :param allowed_error: the systematic error that is tolerated
+    :param own_allowed_error: what would be tolerated if small components were not judged against the others
     :param tail_weight: the mean weight that the model's own estimate has in returns cut by a time limit
     """
 
@@ -38,6 +39,7 @@ class Faithfulness(Result):
     systematic_error: np.ndarray
     systematic_error_interval: np.ndarray
     allowed_error: np.ndarray
+    own_allowed_error: np.ndarray
     tail_weight: float
 
     def __post_init__(self) -> None:
@@ -47,6 +49,7 @@ class Faithfulness(Result):
         freeze_array(self, "realised", self.predicted.shape, float)
         freeze_array(self, "episode", self.predicted.shape[:1], np.int64)
         freeze_array(self, "allowed_error", (size,), float)
+        freeze_array(self, "own_allowed_error", (size,), float)
         for name in ("bias", "rmse", "systematic_error"):
             freeze_array(self, name, (size,), float)
             freeze_array(self, f"{name}_interval", (size, 2), float)
@@ -64,34 +67,38 @@ class Faithfulness(Result):
 
     @property
     def verdicts(self) -> dict[str, str]:
-        """For each component: "faithful", "unfaithful", or "uncertain" where more episodes would tell."""
+        """For each component: "faithful"; "unfaithful"; "uncertain", where more episodes would tell; or
+        "too small", where the error is negligible beside the other components but not beside this one."""
         low, high = self.systematic_error_interval.T
-        verdicts = np.select(
-            [low > self.allowed_error, high <= self.allowed_error], ["unfaithful", "faithful"], "uncertain"
-        )
+        cases = [low > self.allowed_error, high > self.allowed_error, high > self.own_allowed_error]
+        verdicts = np.select(cases, ["unfaithful", "uncertain", "too small"], "faithful")
         return dict(zip(self.components, verdicts.tolist(), strict=True))
 
     @property
     def flagged(self) -> tuple[str, ...]:
         """The components whose bars are shown to be wrong."""
-        return tuple(name for name, verdict in self.verdicts.items() if verdict == "unfaithful")
+        return self._with("unfaithful")
 
     @property
     def faithful(self) -> bool:
-        """Whether every component's bars are shown to be right, within the tolerance."""
-        return all(verdict == "faithful" for verdict in self.verdicts.values())
+        """Whether every bar is shown to be right within the tolerance, or to be too small to matter."""
+        return not self.flagged and not self._with("uncertain")
 
     @property
     def verdict(self) -> str:
-        """The finding, as a sentence."""
+        """The finding, in a sentence or two."""
         if self.flagged:
             return (
                 f"Do not trust the bars of {', '.join(self.flagged)}: they differ from what really followed."
             )
-        if self.faithful:
-            return "The bars match the returns that really followed."
-        uncertain = ", ".join(name for name, verdict in self.verdicts.items() if verdict == "uncertain")
-        return f"No bar is shown to be wrong, but it would take more episodes to confirm {uncertain}."
+        if uncertain := self._with("uncertain"):
+            return f"No bar is shown to be wrong, but it would take more episodes to confirm {', '.join(uncertain)}."
+        small = self._with("too small")
+        caveat = f" Too small beside the others to be read alone: {', '.join(small)}." if small else ""
+        return f"The bars match the returns that really followed.{caveat}"
+
+    def _with(self, wanted: str) -> tuple[str, ...]:
+        return tuple(name for name, verdict in self.verdicts.items() if verdict == wanted)
 
     def calibration(self, bins: int = 10) -> tuple[np.ndarray, np.ndarray]:
         """Mean predicted and realised values, (bins, components), in equal groups of states ranked by prediction."""

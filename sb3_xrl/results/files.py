@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import itertools
 import json
 import math
 import os
@@ -42,6 +43,12 @@ def atomic_path(path: str | os.PathLike[str]) -> Iterator[Path]:
         scratch.replace(path)
     finally:
         scratch.unlink(missing_ok=True)
+
+
+def unused_path(stem: str | Path, suffix: str = "") -> Path:
+    """``stem + suffix``, or the first of ``stem-2``, ``stem-3``, ... that does not exist."""
+    names = (Path(f"{stem}{f'-{number}' if number > 1 else ''}{suffix}") for number in itertools.count(1))
+    return next(name for name in names if not name.exists())
 
 
 def atomic_destination(target: Any, suffix: str) -> AbstractContextManager[Any]:

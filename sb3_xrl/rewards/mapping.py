@@ -21,7 +21,8 @@ class MappedComponents:
             isinstance(s, str) or callable(s) for s in sources.values()
         ):
             raise TypeError(
-                f"components must map each name to a key of info or to a function of the step; got {sources!r}."
+                f"components must map each name to a key of info or to a function of the step; got {sources!r}. "
+                "To name the entries of a vector reward, pass names=."
             )
         self.names = checked_names(sources, "The components' names")
         self.sources = dict(sources)

@@ -42,12 +42,20 @@ def same_components(env: Any, expected: Sequence[str]) -> None:
         )
 
 
+def objective_weights(env: Any) -> dict[str, float] | None:
+    """The weights that ``RewardComponents`` gives to a vector reward, if there is one."""
+    return _attribute(env, "objective_weights")
+
+
 def action_names(env: Any) -> tuple[str, ...] | None:
     """The names of a discrete environment's actions, or None if it has none."""
     if not isinstance(env.action_space, gym.spaces.Discrete):
         return None
     inner = getattr(env.unwrapped, "envs", [env])[0]
-    names = _names_in_layers(inner) if isinstance(inner, gym.Env) else _attribute(env, "action_names")
+    if isinstance(inner, gym.Env):
+        names = _names_in_layers(inner)
+    else:  # in another process, the order of the wrappers is out of sight
+        names = None if any(env.env_is_wrapped(gym.ActionWrapper)) else _attribute(env, "action_names")
     if names is None or len(set(names)) != env.action_space.n:
         return None
     return tuple(map(str, names))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import gymnasium as gym
 import numpy as np
@@ -20,6 +20,8 @@ class WeightedObjectives:
                 "weights= and names= are for environments with a vector reward and a reward_space. "
                 "For others, pass a mapping from each component's name to a key of info or a function."
             )
+        if isinstance(weights, Mapping):
+            weights, names = list(weights.values()), names or list(weights)
         (size,) = env.get_wrapper_attr("reward_space").shape
         if weights is not None and env.has_wrapper_attr("set_weight"):
             raise ValueError("LinearReward already weights this reward. Remove it, or leave out weights=.")

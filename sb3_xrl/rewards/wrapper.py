@@ -58,6 +58,11 @@ class RewardComponents(gym.Wrapper, gym.utils.RecordConstructorArgs):
         gym.Wrapper.__init__(self, env)
         self._names, self._split = _choose_split(env, components, weights, names)
         self._remainder = remainder
+        if isinstance(self._split, WeightedObjectives):
+            weighting = (
+                env.get_wrapper_attr("w") if env.has_wrapper_attr("set_weight") else self._split.weights
+            )
+            self.objective_weights = dict(zip(self._names, map(float, weighting), strict=True))
         self.reward_component_names = env_names.checked_names(
             self._names if remainder is None else (*self._names, remainder),
             "The components and the remainder",
@@ -87,8 +92,8 @@ class RewardComponents(gym.Wrapper, gym.utils.RecordConstructorArgs):
                 f"The environment reports the components {tuple(components)}, but its {NAMES_ATTRIBUTE} are "
                 f"{self._names}. Fix the spelling, or list them all."
             )
-        if isinstance(reward, np.ndarray) and reward.ndim:
-            reward = self._scalarize(reward, components)
+        if isinstance(reward, np.ndarray | list | tuple) and np.ndim(reward):
+            reward = self._scalarize(np.asarray(reward), components)
         if self._remainder is not None:
             components[self._remainder] = float(reward) - sum(components.values())
         check_sum(components, float(reward), self._remedy)

@@ -1,6 +1,12 @@
+import dataclasses
+import itertools
+import random
 import threading
+from collections import deque
 
 import gymnasium as gym
+import numpy as np
+import pytest
 from gymnasium.utils import EzPickle
 from gymnasium.wrappers import TransformReward
 from stable_baselines3.common.monitor import Monitor
@@ -34,12 +40,47 @@ def test_later_settings_and_closures_hold_in_the_loan_and_everything_is_undone()
     assert world.counts == [0]
 
 
-def test_an_environment_that_cannot_be_copied_is_used_but_its_monitor_is_spared(tmp_path):
+@dataclasses.dataclass(slots=True)
+class Car:
+    speed: np.ndarray
+    log: deque
+
+
+def test_functions_that_hold_a_part_of_the_environment_see_it_move():
     world = Counter()
-    world.lock = threading.Lock()
+    world.car = car = Car(np.zeros(1), deque([1], maxlen=2))
+    world.lock, world.dice = threading.Lock(), random.Random(0)
+    with borrowed(world):
+        world.car.speed += 2
+        assert car.speed == 2
+        car.log.extend([2, 3])
+        car.log, world.extra, roll = None, 1, world.dice.random()
+    assert (car.speed, list(car.log), hasattr(world, "extra"), world.dice.random()) == (0, [1], False, roll)
+
+
+def test_an_environment_with_state_in_c_is_used_but_its_monitor_is_spared(tmp_path):
+    world = Counter()
+    world.ticks = itertools.count()
     env = Monitor(world, str(tmp_path / "log"))
     with borrowed(env):
         env.reset()
         assert env.step(0)[0] == 1
-    assert env.get_episode_lengths() == []
+    assert (world.counts, env.get_episode_lengths()) == ([1], [])
     assert len((tmp_path / "log.monitor.csv").read_text().splitlines()) == 2
+
+
+@pytest.mark.parametrize(
+    "name", ["highway_env:highway-fast-v0", "sb3_xrl.envs:sb3_xrl/Highway-v0", "CartPole-v1", "FrozenLake-v1"]
+)
+def test_a_drawn_environment_in_mid_episode_goes_on_as_its_twin(name):
+    env, twin = (gym.make(name, render_mode="rgb_array") for _ in range(2))
+    for each in (env, twin):
+        each.reset(seed=1)
+        each.render()
+    with borrowed(env):
+        env.reset(seed=2)
+        env.step(0)
+        env.render()
+    np.testing.assert_equal(env.step(1)[:4], twin.step(1)[:4])
+    assert (env.render() == twin.render()).all()
+    np.testing.assert_equal(env.reset()[0], twin.reset()[0])

@@ -6,12 +6,13 @@ import pytest
 import sb3_contrib
 import stable_baselines3 as sb3
 from stable_baselines3.common.env_util import make_vec_env
+from stable_baselines3.common.envs import BitFlippingEnv
 from stable_baselines3.common.vec_env import VecFrameStack, VecNormalize
 
 from sb3_xrl import RDDQN, load, summarize
 from sb3_xrl.cli.arguments import literal
 from sb3_xrl.cli.models import load_model
-from tests.worlds import MaskedMine, Painted, mine, stakes_model, weights
+from tests.worlds import MaskedMine, Painted, Pictures, mine, stakes_model, weights
 
 QUICK = "--episodes 5 --k 2"
 
@@ -52,8 +53,12 @@ def test_train_then_explain_writes_everything_and_overwrites_only_when_asked(com
     assert load("out/faithfulness.npz").components == ("speed", "right_lane", "crash", "survival")
     with pytest.raises(SystemExit, match="--overwrite"):
         command(f"explain {QUICK} --out out", "my drïver.zip", *env)
+    Path("out/clip_2024_holiday.mp4").touch()
     command("explain --episodes 5 --k 1 --out out --overwrite", "my drïver.zip", *env)
-    assert not Path("out/clip_02.mp4").exists()
+    assert sorted(file.name for file in Path("out").glob("clip*.mp4")) == [
+        "clip_01.mp4",
+        "clip_2024_holiday.mp4",
+    ]
     assert [command("report early=out late=out/summary.npz") for _ in range(2)] == [
         "report.html",
         "report-2.html",
@@ -87,6 +92,26 @@ def test_statistics_are_required_and_applied_in_the_order_of_training(wrap, comm
     command(f"{line} --vecnormalize statistics.pkl")
     expected = summarize(model, gym.make("CartPole-v1"), 5, 2, frames=False)
     assert load("ppo-explained/summary.npz").to_pandas().equals(expected.to_pandas())
+
+
+def test_a_vector_rewards_weights_are_given_once_and_may_be_a_list(command):
+    env = "--env breakable-bottles-v0"
+    command(f"train {env} --timesteps 40 --weight time=0.1 --weight bottles=2 --weight potential=1")
+    command(f"explain model.zip {env} {QUICK} --no-frames --max-steps 30")
+    assert load("model-explained/faithfulness.npz").components == ("time", "bottles", "potential")
+
+
+def test_bars_that_cannot_be_checked_still_get_their_report(command):
+    RDDQN("MlpPolicy", Pictures(), gamma=1, buffer_size=9).save("model")
+    report = command(f"explain model.zip --env tests.worlds:Pictures {QUICK} --no-frames")
+    assert "holds no check" in Path(report).read_text(encoding="utf-8")
+
+
+def test_a_her_model_loads(tmp_path):
+    sb3.DQN(
+        "MultiInputPolicy", BitFlippingEnv(3), replay_buffer_class=sb3.HerReplayBuffer, buffer_size=9
+    ).save(tmp_path / "her")
+    assert summarize(load_model(tmp_path / "her"), BitFlippingEnv(3), 2, 1, frames=False).n_episodes == 2
 
 
 def test_a_users_factory_in_the_current_folder_takes_arguments(command, monkeypatch):

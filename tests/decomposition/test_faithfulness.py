@@ -1,12 +1,14 @@
+import gymnasium as gym
+import mo_gymnasium
 import numpy as np
 import pytest
 from stable_baselines3 import PPO
 from stable_baselines3.common.env_util import make_vec_env
 
-from sb3_xrl import RDDQN, check_decomposition
+from sb3_xrl import RDDQN, Faithfulness, RewardComponents, check_decomposition
 from sb3_xrl.decomposition import calibration
 from tests import worlds
-from tests.worlds import GAMMA, NAMES, mine, set_heads
+from tests.worlds import GAMMA, NAMES, Painted, mine, set_heads, stakes_model
 
 EXACT = worlds.optimal_values()
 
@@ -72,6 +74,34 @@ def test_returns_on_numbers_worked_out_on_paper():
 def test_the_result_does_not_depend_on_the_number_of_environments():
     one, three = (check_decomposition(holding(EXACT), env, 10) for env in (mine(), make_vec_env(mine, 3)))
     assert one.realised == pytest.approx(three.realised)
+
+
+def test_one_early_cut_does_not_hide_the_rest_of_the_other_episodes():
+    class CutOnce(gym.Wrapper):
+        def step(self, action):
+            *outcome, _, info = self.env.step(action)
+            return *outcome, self.unwrapped.label == 0, info
+
+    assert len(check_decomposition(stakes_model(), CutOnce(Painted(length=30)), 6).predicted) == 5 * 30
+
+
+def test_a_small_head_that_is_wrong_is_not_called_faithful():
+    truth, episode = np.tile([100.0, 0.5], (50, 1)), np.arange(50)
+    numbers = calibration.compare(truth * [1, 0.2], truth, episode, 0.0, 0.1)
+    trust = Faithfulness(
+        components="ab", predicted=truth, realised=truth, episode=episode, tail_weight=0, **numbers
+    )
+    assert trust.verdicts == {"a": "faithful", "b": "too small"}
+
+
+def test_other_weights_than_in_training_are_an_error():
+    def treasure(time):
+        return RewardComponents(
+            mo_gymnasium.make("deep-sea-treasure-v0"), weights={"treasure": 1, "time": time}
+        )
+
+    with pytest.raises(ValueError, match=r"'time': 0\.5.*same weights"):
+        check_decomposition(RDDQN("MlpPolicy", treasure(0.5), buffer_size=9).learn(4), treasure(1))
 
 
 def test_a_model_without_bars_is_pointed_to_decompose():

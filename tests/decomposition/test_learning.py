@@ -72,6 +72,17 @@ def test_a_rare_penalty_is_learned_at_its_mean_and_a_silent_head_stays_at_zero()
     assert (wage, never, penalty) == (pytest.approx(3, abs=0.05), 0, pytest.approx(-1, abs=0.15))
 
 
+def test_a_very_rare_and_large_penalty_is_not_clipped_away():
+    class Disaster(Lottery):
+        def step(self, action):
+            return 0, -1000.0 * (self.np_random.random() < 0.01), True, False, {}
+
+    env = make_vec_env(lambda: RewardComponents(Disaster(), {"loss": lambda step: step.reward}), 8)
+    model = trained(env, 12_000, batch_size=32, train_freq=1)
+    seen = model.replay_buffer.rewards[: model.replay_buffer.size()].mean()
+    assert model.explain(0).q_values[0, 0] == pytest.approx(seen, rel=0.25)
+
+
 def test_the_rule_on_numbers_worked_out_on_paper():
     online = th.tensor(
         [[[5.0, 1.0], [-5.0, 0.0]]]

@@ -1,13 +1,16 @@
 """Each kind of agent, against its own predict() and networks."""
 
+import itertools
+
 import gymnasium as gym
 import numpy as np
 import pytest
 import torch as th
 from sb3_contrib import QRDQN, TQC, MaskablePPO, RecurrentPPO
 from stable_baselines3 import A2C, DQN, PPO, SAC, TD3
+from stable_baselines3.common.atari_wrappers import EpisodicLifeEnv
 from stable_baselines3.common.env_util import make_vec_env
-from stable_baselines3.common.vec_env import DummyVecEnv, VecFrameStack, VecNormalize
+from stable_baselines3.common.vec_env import DummyVecEnv, VecEnvWrapper, VecFrameStack, VecNormalize
 
 from sb3_xrl import RDDQN, HighlightsRecorder, summarize
 from tests.worlds import LEGAL, MaskedMine, Painted, Pictures, mine
@@ -135,10 +138,68 @@ def test_states_are_scored_as_the_policy_saw_them_in_training(kind, tmp_path):
         assert clip.step_decompositions.q_values == pytest.approx(np.array(expected), abs=1e-6)
 
 
-def test_missing_statistics_are_an_error(tmp_path):
-    PPO("MlpPolicy", VecNormalize(make_vec_env(Painted)), n_steps=64, n_epochs=1).learn(64).save(
-        tmp_path / "model"
-    )
-    for env in (Painted(), VecNormalize(DummyVecEnv([Painted]))):
+def test_missing_statistics_are_an_error_and_the_right_ones_are_never_overwritten(tmp_path):
+    training = VecNormalize(make_vec_env(Painted))
+    model = PPO("MlpPolicy", training, n_steps=64, n_epochs=1).learn(64)
+    model.save(tmp_path / "model")
+    fresh = VecNormalize(DummyVecEnv([Painted]))
+    fresh.reset()
+    for env in (Painted(), fresh):
         with pytest.raises(ValueError, match=r"VecNormalize\.load"):
             summarize(PPO.load(tmp_path / "model"), env)
+    loaded = PPO.load(tmp_path / "model", fresh)
+    assert whole_episode(loaded, training)[0].observation == whole_episode(model, Painted())[0].observation
+
+
+def test_other_observations_than_in_training_are_an_error():
+    class Doubled(VecEnvWrapper):
+        def reset(self):
+            return 2 * self.venv.reset()
+
+        def step_wait(self):
+            observations, *rest = self.venv.step_wait()
+            return 2 * observations, *rest
+
+    with pytest.raises(ValueError, match="raw observations"):
+        summarize(RDDQN("MlpPolicy", Painted(), **SMALL).learn(4), VecNormalize(make_vec_env(Painted)))
+    with pytest.raises(ValueError, match="Doubled"):
+        summarize(DQN("MlpPolicy", Doubled(make_vec_env(Painted)), **SMALL), Painted())
+
+
+def test_gymnasiums_normalisation_is_frozen_at_the_statistics_of_training():
+    training = gym.wrappers.NormalizeObservation(Painted())
+    model = DQN("MlpPolicy", training, **SMALL).learn(50)
+    clip, statistics = whole_episode(model, gym.wrappers.NormalizeObservation(Painted()))[0], training.obs_rms
+    raw = Painted().stakes_of(0)[clip.step]
+    assert clip.observation == pytest.approx((raw - statistics.mean) / np.sqrt(statistics.var), rel=1e-4)
+
+
+def test_a_loaded_model_that_does_far_worse_than_in_training_says_so(tmp_path):
+    DQN("MlpPolicy", Painted(length=9), **SMALL).learn(100).save(tmp_path / "model")
+    assert summarize(DQN.load(tmp_path / "model"), Painted(length=9), 3, 1).notes == ()
+    with pytest.warns(UserWarning, match="earns 2 an episode here, but earned 9"):
+        summarize(DQN.load(tmp_path / "model"), Painted(length=2), 3, 1)
+
+
+def test_a_model_that_overrides_predict_is_followed():
+    class Shielded(RDDQN):
+        def predict(self, *args, **kwargs):
+            return 1 - super().predict(*args, **kwargs)[0], None
+
+    model = Shielded("MlpPolicy", Painted(), **SMALL)
+    assert whole_episode(model, Painted())[0].action == model.explain(np.float32([0.5])).action == 1
+
+
+def test_under_ataris_life_wrapper_each_episode_starts_a_seeded_game():
+    class Lives(Painted):
+        def __init__(self):
+            super().__init__(length=9)
+            self.ale, self._frameskip, self.emulator = self, 4, itertools.count()
+
+        def lives(self):
+            return 3 - self.time // 4
+
+    env = make_vec_env(Lives, wrapper_class=EpisodicLifeEnv)
+    summary = summarize(DQN("MlpPolicy", env, **SMALL), env, 3, 3)
+    assert (summary.selection, summary.n_states, summary.clips[0].fps) == ("offline", 12, 15)
+    assert env.reset().shape == (1, 1)

@@ -41,6 +41,16 @@ def test_as_a_child_it_uses_the_parents_environment_and_folder(hook, tmp_path):
     )
     RDDQN("RDMlpPolicy", Painted(), buffer_size=200).learn(32, parent)
     assert len(load(tmp_path / "step_30" / "summary.npz").clips) == 2
+    parent = EvalCallback(Monitor(Painted(render_mode=None)), **{hook: HighlightsCallback()})
+    with pytest.raises(ValueError, match="render_mode"):
+        RDDQN("RDMlpPolicy", Painted(), buffer_size=200).learn(1, parent)
+
+
+def test_an_earlier_runs_folder_is_kept(tmp_path):
+    for _ in range(2):
+        callback = HighlightsCallback(Painted(), 4, tmp_path, frames=False, **SMALL)
+        RDDQN("RDMlpPolicy", Painted(), buffer_size=200).learn(4, callback)
+    assert callback.folders == [tmp_path / "step_4-2"]
 
 
 @pytest.mark.parametrize(
