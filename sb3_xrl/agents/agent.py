@@ -233,5 +233,5 @@ class Agent:
                 "only with deterministic=True, and only if it is not recurrent."
             )
         with evaluating(self.policy):
-            extras = {"action_masks": masks} if self.uses_masks else {}
+            extras: dict[str, Any] = {"action_masks": masks} if self.uses_masks else {}
             return self.model.predict(observations, deterministic=True, **extras)[0]

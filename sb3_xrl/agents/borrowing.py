@@ -58,6 +58,7 @@ _DRAWING_HANDLES = {"Surface", "Clock", "Font"}
 _DATA_PACKAGES = ("pandas", "polars", "pyarrow", "scipy", "matplotlib", "PIL")
 _CONTAINERS = (dict, list, deque, set, bytearray, tuple, frozenset, types.SimpleNamespace, object)
 _IMMUTABLE_TYPE, _HEAP_TYPE = 1 << 8, 1 << 9  # CPython's type flags
+_C_METHODS = (types.WrapperDescriptorType, types.MethodDescriptorType)
 
 
 def layers(env: gym.Env | VecEnv) -> list[Any]:
@@ -140,6 +141,10 @@ def _remember(item: Any, keep: Callable[[Callable[[], Any]], None]) -> Iterable[
             keep(functools.partial(item.set_state, item.get_state()))  # type: ignore[arg-type]
         case random.Random():
             keep(functools.partial(item.setstate, item.getstate()))
+        case _ if _package(type(item)) == "pygame" and type(item).__name__.startswith(
+            ("Rect", "FRect", "Vector")
+        ):
+            keep(functools.partial(item.update, item.copy()))
         case types.MethodType():
             return [item.__self__]
         case functools.partial():
@@ -164,6 +169,22 @@ def _remember_contents(item: Any, keep: Callable[[Callable[[], Any]], None]) -> 
         yield from item
 
 
+def is_python_class(kind: type) -> bool:
+    """Whether a class, its bases aside, is written in Python, so that all it adds to an instance is attributes."""
+    return (
+        kind.__flags__ & (_HEAP_TYPE | _IMMUTABLE_TYPE) == _HEAP_TYPE
+        and not isinstance(vars(kind).get("__new__"), types.BuiltinFunctionType)
+        # SWIG's classes pass the tests above.
+        and not any(
+            isinstance(member, _C_METHODS) and member.__objclass__ is kind for member in vars(kind).values()
+        )
+    )
+
+
+def _package(kind: type) -> str:
+    return str(getattr(kind, "__module__", "")).partition(".")[0]  # SWIG's types have no module
+
+
 def _refill(container: Any, contents: Any) -> None:
     container.clear()
     (container.update if isinstance(container, dict | set) else container.extend)(contents)
@@ -172,8 +193,7 @@ def _refill(container: Any, contents: Any) -> None:
 @functools.lru_cache(maxsize=1_024)
 def _is_left_alone(kind: type) -> bool:
     return issubclass(kind, _LEFT_ALONE) or any(
-        base.__module__.partition(".")[0] in _DATA_PACKAGES
-        or (base.__module__.startswith("pygame") and base.__name__ in _DRAWING_HANDLES)
+        _package(base) in _DATA_PACKAGES or (_package(base) == "pygame" and base.__name__ in _DRAWING_HANDLES)
         for base in kind.__mro__
     )
 
@@ -183,15 +203,10 @@ def _slots(kind: type) -> tuple[str, ...]:
     """The attributes that instances hold outside ``__dict__``; raises if they hold more than attributes."""
     names = []
     for base in kind.__mro__:
-        if base in _CONTAINERS or base.__module__ in ("collections", "typing", "abc"):
+        if base in _CONTAINERS or _package(base) in ("collections", "typing", "abc"):
             continue
-        is_python = base.__flags__ & (_HEAP_TYPE | _IMMUTABLE_TYPE) == _HEAP_TYPE
         # A finaliser is the mark of an object that owns an outside resource.
-        if (
-            not is_python
-            or isinstance(vars(base).get("__new__"), types.BuiltinFunctionType)
-            or "__del__" in vars(base)
-        ):
+        if not is_python_class(base) or "__del__" in vars(base):
             raise _OutOfSight(kind)
         names += [
             name for name, member in vars(base).items() if isinstance(member, types.MemberDescriptorType)
