@@ -5,7 +5,8 @@ from __future__ import annotations
 import json
 import os
 import sqlite3
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -24,9 +25,11 @@ class Checkpoint:
     def __init__(self, path: str | os.PathLike[str], settings: Mapping[str, Any]) -> None:
         self.path = Path(path)
         self.path.parent.mkdir(parents=True, exist_ok=True)
-        self._database = sqlite3.connect(self.path, isolation_level=None)
+        with self._naming_faults():
+            self._database = sqlite3.connect(self.path, isolation_level=None)
         try:
-            self._open(json.dumps(settings))
+            with self._naming_faults():
+                self._open(json.dumps(settings))
         except BaseException:
             self.close()
             raise
@@ -46,6 +49,8 @@ class Checkpoint:
             if run("PRAGMA application_id").fetchone()[0] != _APPLICATION_ID:
                 raise sqlite3.DatabaseError("it is another program's database")
             stored, given = json.loads(run("SELECT json FROM settings").fetchone()[0]), json.loads(settings)
+        except sqlite3.OperationalError:  # a fault of the disk, not of the file
+            raise
         except sqlite3.DatabaseError as error:
             raise ValueError(
                 f"{self.path} is not an sb3_xrl checkpoint ({error}). Choose another path."
@@ -54,6 +59,16 @@ class Checkpoint:
             raise self.refusal(
                 ", ".join(f"{name} was {stored.get(name)!r}, not {given[name]!r}" for name in changed)
             )
+
+    @contextmanager
+    def _naming_faults(self) -> Iterator[None]:
+        try:
+            yield
+        except sqlite3.OperationalError as error:
+            raise OSError(
+                f"The checkpoint {self.path} cannot be written ({error}). Check the path, its permissions and "
+                "the free space, then repeat the call: rollouts that were already saved are kept."
+            ) from error
 
     def refusal(self, reason: str) -> ValueError:
         return ValueError(
@@ -71,7 +86,8 @@ class Checkpoint:
 
     def put(self, number: int, unit: Unit, payoffs: Payoffs) -> None:
         row = (number, _request(unit), payoffs.values.tobytes(), payoffs.sampled.tobytes())
-        self._database.execute("INSERT OR REPLACE INTO units VALUES (?, ?, ?, ?)", row)
+        with self._naming_faults():
+            self._database.execute("INSERT OR REPLACE INTO units VALUES (?, ?, ?, ?)", row)
 
     def close(self) -> None:
         self._database.close()

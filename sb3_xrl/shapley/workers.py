@@ -5,9 +5,12 @@ from __future__ import annotations
 import functools
 import io
 import math
+import os
 import pickle
 import threading
+import time
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from typing import Any
 
 import cloudpickle
@@ -33,8 +36,25 @@ def run_all(
     size = min(8, math.ceil(len(items) / (2 * n_workers)))
     # One pickle holds the engine and its items, so that what they share is still shared in the worker.
     parcels = (_pack((function, engine, items[start : start + size])) for start in range(0, len(items), size))
-    for results in Parallel(n_jobs, return_as="generator", batch_size=1)(map(delayed(_work), parcels)):
+    parallel = Parallel(
+        n_jobs, return_as="generator", batch_size=1, initializer=_end_with, initargs=(os.getpid(),)
+    )
+    for results in parallel(map(delayed(_work), parcels)):
         yield from results
+
+
+def _end_with(owner: int) -> None:
+    """joblib's own workers would outlive an owner that is killed. A cluster's workers never run this."""
+
+    def watch() -> None:
+        with suppress(ProcessLookupError, PermissionError):
+            while True:
+                os.kill(owner, 0)
+                time.sleep(0.5)
+        os._exit(1)
+
+    if os.name == "posix":  # elsewhere, signal 0 is more than a question
+        threading.Thread(target=watch, daemon=True).start()
 
 
 def _work(parcel: bytes) -> list[Any]:
