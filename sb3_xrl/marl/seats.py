@@ -9,20 +9,24 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 from gymnasium.vector.utils import batch_space, create_empty_array, iterate
-from pettingzoo import ParallelEnv
+from pettingzoo import AECEnv, ParallelEnv
+from pettingzoo.utils.conversions import aec_to_parallel, turn_based_aec_to_parallel
 
 
 class Seats(ParallelEnv):
     """Each trained agent keeps its seat to the episode's end: once it has left, it sees zeros and earns nothing."""
 
     def __init__(
-        self, env: ParallelEnv, agents: Sequence[Hashable] | None, others: Callable[[Any, Any], Any] | None
+        self,
+        env: AECEnv | ParallelEnv,
+        agents: Sequence[Hashable] | None,
+        others: Callable[[Any, Any], Any] | None,
     ) -> None:
+        self._takes_turns = isinstance(env, AECEnv) and not env.metadata.get("is_parallelizable")
+        if isinstance(env, AECEnv):
+            env = turn_based_aec_to_parallel(env) if self._takes_turns else aec_to_parallel(env)
         if not isinstance(env, ParallelEnv):
-            raise TypeError(
-                f"Expected a PettingZoo parallel environment; got {type(env).__name__}. "
-                "Use the module's parallel_env(), or pettingzoo.utils.aec_to_parallel."
-            )
+            raise TypeError(f"Expected a PettingZoo environment; got {type(env).__name__}.")
         self.env, self._others = env, others
         self.metadata, self.render_mode = getattr(env, "metadata", {}), None
         self.possible_agents = self.agents = list(env.possible_agents if agents is None else agents)
@@ -54,11 +58,14 @@ class Seats(ParallelEnv):
         return {agent: self._observations.get(agent, self._blank) for agent in self.agents}, {}
 
     def step(self, actions: dict) -> tuple[dict, dict, dict, dict, dict]:
+        acting = [self.env.aec_env.agent_selection] if self._takes_turns else self.env.agents
         if self._others is not None:
-            rest = [agent for agent in self.env.agents if agent not in actions]
+            rest = [agent for agent in acting if agent not in actions]
             actions = {**actions, **{agent: self._others(agent, self._observations[agent]) for agent in rest}}
-        played = {agent: copy.copy(actions[agent]) for agent in self.env.agents}
+        played = {agent: copy.copy(actions[agent]) for agent in acting}
         self._observations, rewards, terminated, truncated, self._infos = self.env.step(played)
+        if broken := [agent for agent in self.agents if not np.isfinite(rewards.get(agent, 0.0))]:
+            raise ValueError(f"The environment paid {broken} a reward of NaN or infinity.")
         staying = {a for a in self.env.agents if not (terminated.get(a) or truncated.get(a))}
         is_over = not staying
         observations, cut_off, infos = {}, {}, {}
@@ -81,7 +88,8 @@ class Seats(ParallelEnv):
             holder = observation if isinstance(observation, dict) and "action_mask" in observation else None
             mask = (holder or self._infos.get(agent, {})).get("action_mask")
             everything = np.ones(spaces.flatdim(self.action_space(agent)), dtype=bool)
-            masks.append(everything if mask is None or agent not in self.env.agents else np.hstack(mask) > 0)
+            legal = everything if mask is None or agent not in self.env.agents else np.hstack(mask) > 0
+            masks.append(legal if legal.any() else everything)  # an agent that waits for its turn has none
         return masks
 
     def close(self) -> None:

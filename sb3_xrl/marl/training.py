@@ -6,7 +6,7 @@ from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 from gymnasium import spaces
-from pettingzoo import ParallelEnv
+from pettingzoo import AECEnv, ParallelEnv
 from stable_baselines3 import A2C, PPO
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
@@ -14,31 +14,31 @@ from stable_baselines3.common.preprocessing import is_image_space
 from stable_baselines3.common.type_aliases import MaybeCallback
 from stable_baselines3.common.vec_env import VecEnv, VecMonitor
 
+from sb3_xrl.agents.arena import require_count
 from sb3_xrl.agents.capture import environment_maker
 from sb3_xrl.marl.seats import Seats
 from sb3_xrl.marl.vec_env import TeamVecEnv
 
 
 def team_vec_env(
-    env: ParallelEnv | Callable[[], ParallelEnv],
+    env: AECEnv | ParallelEnv | Callable[[], AECEnv | ParallelEnv],
     n_envs: int = 8,
     *,
     agents: Sequence[Hashable] | None = None,
     others: Callable[[Any, Any], Any] | None = None,
 ) -> VecEnv:
-    """An SB3 ``VecEnv`` with one slot for each agent in each of ``n_envs`` copies of a parallel environment.
+    """An SB3 ``VecEnv`` with one slot for each agent in each of ``n_envs`` copies of an environment.
 
     It can be seeded, marks time limits as truncation, and lets agents leave. The arguments are as in
     :func:`train_team`.
     """
-    if n_envs < 1:
-        raise ValueError(f"n_envs must be at least 1; got {n_envs}.")
+    require_count(1, n_envs=n_envs)
     make = environment_maker(env)
     return VecMonitor(TeamVecEnv([Seats(make(), agents, others) for _ in range(n_envs)]))
 
 
 def train_team(
-    env: ParallelEnv | Callable[[], ParallelEnv],
+    env: AECEnv | ParallelEnv | Callable[[], AECEnv | ParallelEnv],
     total_timesteps: int,
     *,
     algorithm: type[BaseAlgorithm] = PPO,
@@ -53,7 +53,7 @@ def train_team(
 ) -> Any:
     """Train one policy that all the agents share, and return the model.
 
-    :param env: a PettingZoo parallel environment, which is copied and left as it is, or a function that makes one
+    :param env: a PettingZoo environment, which is copied and left as it is, or a function that makes one
     :param total_timesteps: agent steps: one step of an environment with 3 agents counts 3
     :param algorithm: an SB3 or sb3-contrib algorithm
     :param policy: the algorithm's policy; by default the MLP, CNN or multi-input one that fits the observations

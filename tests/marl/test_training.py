@@ -2,9 +2,11 @@ import numpy as np
 import pytest
 import torch as th
 from mpe2 import simple_spread_v4, simple_tag_v4
+from pettingzoo.classic import tictactoe_v3
 from sb3_contrib import MaskablePPO
 from stable_baselines3 import DQN
 
+from sb3_xrl import ShapleyExplainer
 from sb3_xrl.marl import team_vec_env, train_team
 from tests.shapley.games import Workshop, work
 from tests.shapley.test_conformance import zombies
@@ -85,6 +87,24 @@ def test_masks_reach_maskable_ppo():
     assert model.rollout_buffer.actions.any()
 
 
-def test_an_aec_environment_is_named():
-    with pytest.raises(TypeError, match="parallel_env"):
-        train_team(simple_spread_v4.env(), 1)
+def test_an_aec_environment_trains_as_its_parallel_form_does():
+    makers = simple_spread_v4.env, simple_spread_v4.parallel_env
+    models = [train_team(make(), 1, n_envs=1, n_steps=64, n_epochs=1, seed=0) for make in makers]
+    assert th.equal(*map(weights, models))
+
+
+def test_a_turn_based_game_is_learnt():
+    def first_free(agent, observation):
+        return int(np.flatnonzero(observation["action_mask"])[0])
+
+    settings = {"n_envs": 4, "n_steps": 64, "n_epochs": 4, "learning_rate": 0.003, "seed": 0}
+    side = {"agents": ["player_1"], "others": first_free}
+    model = train_team(tictactoe_v3.env(), 1500, algorithm=MaskablePPO, **side, **settings)
+    policies = {"player_1": model, "player_2": first_free}
+    team = ShapleyExplainer(tictactoe_v3.env(), policies, "random", players=["player_1"])
+    assert team.explain_episode(budget=8).total[0] == 1
+
+
+def test_a_reward_that_is_not_finite_is_named():
+    with pytest.raises(ValueError, match=r"paid \['a', 'b', 'c'\] a reward of NaN"):
+        train_team(Workshop(lambda working: np.nan), 1)
