@@ -114,6 +114,11 @@ class Copier:
     def __init__(self, capture: Capture, make_core: Callable[[], Any] | None = None) -> None:
         self._capture, self._make_core = capture, make_core
 
+    @property
+    def rebuilds(self) -> bool:
+        """Whether the core is built anew, and so lacks what was assigned after its constructor."""
+        return self._make_core is not None
+
     def __call__(self, shells: dict[Any, Any] | None = None) -> Any:
         return self._capture.restore(shells, self._make_core() if self._make_core else None)[0]
 
@@ -218,11 +223,17 @@ def _has_hooks(kind: Any, hooks: tuple[str, ...]) -> bool:
 
 
 def _is_pure_python(kind: Any) -> bool:
-    return all(
-        base.__flags__ & (_HEAP_TYPE | _IMMUTABLE_TYPE) == _HEAP_TYPE
-        and not isinstance(vars(base).get("__new__"), types.BuiltinFunctionType)
+    return not compiled_bases(kind)
+
+
+def compiled_bases(kind: Any) -> list[type]:
+    """The classes behind this one, ``object`` aside, that are not written in Python."""
+    return [
+        base
         for base in kind.__mro__[:-1]
-    )
+        if base.__flags__ & (_HEAP_TYPE | _IMMUTABLE_TYPE) != _HEAP_TYPE
+        or isinstance(vars(base).get("__new__"), types.BuiltinFunctionType)
+    ]
 
 
 def _is_constant_function(obj: Any) -> bool:

@@ -18,6 +18,7 @@ from sb3_xrl.shapley.simulation import layer_with, layers
 _NO_OPS = {
     "mpe2.": 0,
     "pettingzoo.sisl.pursuit.": 4,
+    "pettingzoo.sisl.multiwalker.": 0,
     "pettingzoo.butterfly.knights_archers_zombies.": 5,
     "pettingzoo.butterfly.pistonball.": 1,
     "pettingzoo.butterfly.cooperative_pong.": 0,

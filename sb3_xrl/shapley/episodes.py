@@ -18,12 +18,13 @@ from sb3_xrl.shapley.policies import Memory, Turn
 from sb3_xrl.shapley.record import Mismatch, Transition, digest_of, global_state, record_step
 from sb3_xrl.shapley.rollouts import Engine, State
 from sb3_xrl.shapley.simulation import CycleSimulation, Simulation, layer_with
-from sb3_xrl.shapley.snapshots import SNAPSHOT_METHODS, TAKERS, Replayed, Start, batch_source
+from sb3_xrl.shapley.snapshots import SNAPSHOT_METHODS, TAKERS, Replayed, Start, batch_source, is_in_sight
 from sb3_xrl.shapley.team import Team
 from sb3_xrl.shapley.verify import Check, find_fault
 from sb3_xrl.shapley.workers import run_all
 
 WAYS = ("batch", "snapshot", "capture", "replay")
+ROUNDING = 1e-9
 _LARGEST_KEPT_STATE = 1024
 _STATES_PER_CHECK = 8
 
@@ -89,6 +90,7 @@ class Episode:
     components: dict[str, None] = field(default_factory=dict)
     global_states: list[Any] = field(default_factory=list)
     frames: list[np.ndarray] = field(default_factory=list)
+    is_in_sight: bool = False
 
     def play(
         self, engine: Engine, simulation: Simulation, memory: Memory, seed: int, way: Way
@@ -96,6 +98,7 @@ class Episode:
         """Play to the end with everyone present, pausing in each state in which someone chooses an action."""
         team, ambient = engine.team, engine.bench.ambient
         self.components |= dict.fromkeys(getattr(simulation.env.unwrapped, NAMES_ATTRIBUTE, ()))
+        self.is_in_sight = is_in_sight(way.name, simulation)
         lanes = SeparateLanes([simulation], ambient, [None])
         for step in engine.steps():
             if simulation.is_over:
@@ -129,10 +132,19 @@ class Episode:
         if with_frames:
             self.frames.append(np.array(simulation.env.render()))
 
+    def rewards(self, team: Team) -> np.ndarray:
+        """(steps, agents)."""
+        agents = range(len(team.ids))
+        return np.array([[step.rewards.get(agent, 0.0) for agent in agents] for step in self.transitions])
+
+    def is_zero_sum(self, team: Team) -> bool:
+        """Whether the agents whose rewards are added up were paid, but only what they took from each other."""
+        paid = self.rewards(team)[:, team.paid]
+        return bool(paid.any() and np.abs(paid.sum(axis=1)).max() <= ROUNDING * np.abs(paid).max())
+
     def fields(self, team: Team) -> dict[str, Any]:
         """What the result says of the episode itself."""
-        paid = [[step.rewards.get(agent, 0.0) for agent in range(len(team.ids))] for step in self.transitions]
-        earned = team.earn(np.array(paid)[..., None])[:, 0]
+        earned = team.earn(self.rewards(team)[..., None])[:, 0]
         shapes = {None if state is None else state.shape for state in self.global_states}
         return {
             "rewards": np.add.reduceat(earned, [state.step for state in self.states]),

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import numbers
 import os
 from collections.abc import Callable, Mapping
 from typing import Any, Literal
@@ -12,8 +11,10 @@ import numpy as np
 from pettingzoo import AECEnv, ParallelEnv
 from pettingzoo.utils.wrappers import BaseParallelWrapper, BaseWrapper
 
-from sb3_xrl.agents.capture import environment_maker
+from sb3_xrl.agents.arena import require_count
+from sb3_xrl.agents.capture import Copier, environment_maker
 from sb3_xrl.results import ShapleyValues
+from sb3_xrl.shapley.edits import Edited, Edits
 from sb3_xrl.shapley.episodes import WAYS, Episode, Ladder, play_episode, ways_for
 from sb3_xrl.shapley.estimators import DEFAULT_BUDGET, Plan
 from sb3_xrl.shapley.generators import Ambient, code_of
@@ -86,13 +87,17 @@ class ShapleyExplainer:
     ) -> None:
         if restore not in WAYS:
             raise ValueError(f"restore must be one of {WAYS}; got {restore!r}.")
+        require_count(1, max_steps=max_steps)
         self._fastest_way = restore
         self.n_jobs = n_jobs
         self._team = Team(self.env, policy, absent, players, reward, deterministic)
         self._source, self._make = env, environment_maker(env)
         self._code = [*code_of(self.env), None if env is self.env else env]
         self._live = Live(self.env, self._team, Ambient(self._code))
-        self._with_components, self._max_steps = components, _count("max_steps", max_steps, least=1)
+        self._with_components, self._max_steps = components, int(max_steps)
+        self._edits = Edits(self.env)
+        if isinstance(self._make, Copier) and self._make.rebuilds:
+            self._edits.compare(self._make())
         self._trial: Ladder | None = None
         self._settings = {
             "environment": str(self.env),
@@ -203,7 +208,8 @@ class ShapleyExplainer:
         """
         if states not in ("all", "initial"):
             raise ValueError(f"states must be 'all' or 'initial'; got {states!r}.")
-        n_episodes = _count("n_episodes", n_episodes, least=1)
+        require_count(1, n_episodes=n_episodes)
+        n_episodes = int(n_episodes)
         Plan.choose(len(self.players), method, budget, tolerance)
         plan = Plan.choose(len(self.players), method, budget, default_budget=DEFAULT_BUDGET // 4)
         run = self._run(
@@ -241,11 +247,13 @@ class ShapleyExplainer:
         return run.result("global", ladder.ways[0].name, **mean.fields())
 
     def _run(self, scope: str, plan: Plan, tolerance: float | None, seed: int | None, **more: Any) -> Run:
-        seed = int(np.random.default_rng().integers(2**31)) if seed is None else _count("seed", seed, least=0)
+        seed = int(np.random.default_rng().integers(2**31)) if seed is None else seed
+        require_count(0, seed=seed)
+        self._edits.collect()
         self._note_unused_environment()
         turns_per_step = len(self._team.ids) if isinstance(self.env, AECEnv) else 1
         engine = Engine(
-            self._make,
+            Edited(self._make, dict(self._edits.made)) if self._edits.made else self._make,
             self._code,
             self._team,
             self._max_steps,
@@ -258,7 +266,7 @@ class ShapleyExplainer:
             "method": plan.method,
             "budget": plan.budget,
             "tolerance": tolerance,
-            "seed": seed,
+            "seed": int(seed),
         }
         return Run(engine, plan, self._settings | own | more, self.n_jobs, self._with_components)
 
@@ -283,13 +291,22 @@ class ShapleyExplainer:
     def reset(self, seed: int | None = None, options: dict | None = None) -> Any:
         """Reset the live environment."""
         self._note_unused_environment()
-        return self._live.reset(seed, options)
+        with self._edits.ignoring(is_reset=True):
+            return self._live.reset(seed, options)
 
     def step(self, action: Any) -> Any:
         """Step the live environment: with a dict of actions if it is parallel, or with one action if it is AEC."""
-        if isinstance(self.env, ParallelEnv):
-            return self._live.step(action)
-        return self._live.step({self.env.agent_selection: action})
+        actions = action if isinstance(self.env, ParallelEnv) else {self.env.agent_selection: action}
+        with self._edits.ignoring():
+            return self._live.step(actions)
+
+    def render(self) -> Any:
+        """Render the live environment."""
+        with self._edits.ignoring():
+            return self.env.render()
+
+    def __str__(self) -> str:
+        return f"ShapleyExplainer<{self.env}>"
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A policy may hold the wrapper for the sake of its spaces; a worker then gets the plain wrapper."""
@@ -297,8 +314,7 @@ class ShapleyExplainer:
 
 
 class _ParallelExplainer(ShapleyExplainer, BaseParallelWrapper):
-    def __str__(self) -> str:
-        return f"ShapleyExplainer<{self.env}>"
+    pass
 
 
 class _TurnExplainer(ShapleyExplainer, BaseWrapper):
@@ -307,15 +323,6 @@ class _TurnExplainer(ShapleyExplainer, BaseWrapper):
         observed = self._live.observed if self._live.start else {}
         number = self._live.simulation.numbers.get(agent)
         return observed[number] if number in observed else self.env.observe(agent)
-
-    def __str__(self) -> str:
-        return f"ShapleyExplainer<{self.env}>"
-
-
-def _count(name: str, value: Any, least: int) -> int:
-    if not isinstance(value, numbers.Integral) or int(value) < least:
-        raise ValueError(f"{name} must be a whole number, at least {least}; got {value!r}.")
-    return int(value)
 
 
 def _describe(value: Any) -> Any:

@@ -20,9 +20,11 @@ import torch as th
 from pettingzoo import AECEnv, ParallelEnv
 from stable_baselines3.common.base_class import BaseAlgorithm
 
+from sb3_xrl.agents.capture import compiled_bases
+
 GENERATORS = (np.random.BitGenerator, np.random.RandomState, random.Random, th.Generator)
 _ATOMS = frozenset({str, int, float, bool, bytes, type(None), np.ndarray, types.CodeType})
-_OPAQUE = (types.ModuleType, types.FrameType, logging.Logger, th.nn.Module, th.Tensor, random.SystemRandom)
+OPAQUE = (types.ModuleType, types.FrameType, logging.Logger, th.nn.Module, th.Tensor, random.SystemRandom)
 CACHED_FUNCTION: Any = type(functools.cache(len))
 # Their code draws from no generator of its own, and reading it all would take seconds.
 _LIBRARIES = sys.stdlib_module_names | {
@@ -108,6 +110,19 @@ def own_generators(env: Any) -> list[Any]:
     return [obj for obj in walk([env, spaces], in_code=False) if isinstance(obj, GENERATORS)]
 
 
+def world_generators(env: Any) -> list[Any]:
+    """Its own generators but those of its spaces, of which a rebuilt environment may have more."""
+    parts = list(walk([env], in_code=False))
+    of_spaces = set(map(id, walk([part for part in parts if isinstance(part, gym.Space)], in_code=False)))
+    return [part for part in parts if isinstance(part, GENERATORS) and id(part) not in of_spaces]
+
+
+def holds_foreign_objects(env: Any) -> bool:
+    """Whether it holds compiled objects of an unknown package, inside which a generator could not be found."""
+    kinds = {type(obj) for obj in walk([env], in_code=False)}
+    return any(not _is_library(base.__module__) for kind in kinds for base in compiled_bases(kind))
+
+
 def code_of(env: Any) -> list[Any]:
     """The classes and functions that an environment is made of."""
     return [obj for obj in walk([env], in_code=False) if isinstance(obj, type | types.FunctionType)]
@@ -158,7 +173,7 @@ def walk(roots: list[Any], in_code: bool) -> Iterator[Any]:
     stack = roots[::-1]
     while stack:
         obj = stack.pop()
-        if type(obj) not in _ATOMS and id(obj) not in seen and not isinstance(obj, _OPAQUE):
+        if type(obj) not in _ATOMS and id(obj) not in seen and not isinstance(obj, OPAQUE):
             seen[id(obj)] = obj
             yield obj
             stack += reversed(_parts(obj, in_code))

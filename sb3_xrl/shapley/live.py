@@ -30,7 +30,8 @@ class Live:
         self._first: dict[str, Any] = {}
 
     def reset(self, seed: int | None, options: dict | None) -> Any:
-        start = Start(seed, options)
+        last_seed = self.start.last_seed if seed is None and self.start else seed
+        start = Start(seed, options, last_seed=last_seed)
         if isinstance(self._first.get("capture"), CannotCapture):
             # This episode will be replayed, and the last one may have left something that reset does not clear.
             start = start._replace(make=_copier(self.simulation.env))

@@ -14,7 +14,7 @@ from tqdm.auto import tqdm
 
 from sb3_xrl.results import ShapleyValues
 from sb3_xrl.shapley.checkpoint import Checkpoint
-from sb3_xrl.shapley.episodes import Episode
+from sb3_xrl.shapley.episodes import ROUNDING, Episode
 from sb3_xrl.shapley.estimators import Estimate, Plan
 from sb3_xrl.shapley.record import digest
 from sb3_xrl.shapley.rollouts import Engine
@@ -74,7 +74,8 @@ class Run:
         estimates = self._scheduler.estimate(jobs, tuple(self._components))
         self._methods |= {each.method for each in estimates}
         self._n_rollouts += sum(each.n_rollouts for each in estimates)
-        self._is_exact &= all(each.exact for each in estimates)
+        self._is_exact &= all(each.exact for each in estimates) and all(e.is_in_sight for e in episodes)
+        self._refuse_opposed_sides(episodes, estimates)
         remaining = iter(estimates)
         return [[next(remaining) for _ in episode.states] for episode in episodes]
 
@@ -99,6 +100,17 @@ class Run:
             settings=self.settings,
             **fields,
         )
+
+    def _refuse_opposed_sides(self, episodes: Sequence[Episode], estimates: list[Estimate]) -> None:
+        team = self.engine.team
+        if sizes := [np.abs(each.rewards(team)).max() for each in episodes if each.is_zero_sum(team)]:
+            largest = max(np.abs(each.values).max() for each in estimates)
+            if largest <= ROUNDING * max(sizes):
+                raise ValueError(
+                    "The players' rewards cancel, as those of opponents do, so every value would be 0. Pick a "
+                    f"side, as in players=[{team.ids[team.paid[0]]!r}], or say whose reward to explain, as in "
+                    f"reward={team.ids[team.paid[0]]!r} (on the command line, --player or --reward)."
+                )
 
     def _weights(self) -> str:
         models = self.engine.team.models

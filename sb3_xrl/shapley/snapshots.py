@@ -13,6 +13,7 @@ from stable_baselines3.common.preprocessing import is_image_space
 
 from sb3_xrl.agents.capture import CannotCapture, Capture, Copier
 from sb3_xrl.shapley import generators
+from sb3_xrl.shapley.edits import Edited
 from sb3_xrl.shapley.generators import Ambient
 from sb3_xrl.shapley.particles import Particles
 from sb3_xrl.shapley.record import Mismatch, Transition, digest_of, follow
@@ -37,7 +38,7 @@ class Bench(NamedTuple):
 
 
 def make_scratch(make: Callable[..., Any], slot: Slot | None = None) -> Any:
-    env = make(slot.shells) if slot and isinstance(make, Copier) else make()
+    env = make(slot.shells) if slot and isinstance(make, Copier | Edited) else make()
     for layer in layers(env):
         if vars(layer).get("render_mode") == "human":
             layer.render_mode = "rgb_array"
@@ -70,7 +71,7 @@ class OwnSnapshot:
             (simulation, state), trust_hooks=True, leave_out=core, collect=generators.GENERATORS
         )
         # get_state() need not cover the generators, but checking it against the real episode needs them.
-        self._generator_states = [generators.get_state(found) for found in generators.own_generators(core)]
+        self._generator_states = _states(generators.own_generators(core))
 
     def restore(self, slot: Slot, bench: Bench) -> tuple[Simulation, list[Any]]:
         if slot.core is None:
@@ -79,10 +80,7 @@ class OwnSnapshot:
             slot.core = layer_with(env, *SNAPSHOT_METHODS)
         (simulation, state), outside = self._capture.restore(slot.shells, stand_in=slot.core)
         slot.core.set_state(state)
-        inside = generators.own_generators(slot.core)
-        if len(inside) == len(self._generator_states):
-            for generator, saved in zip(inside, self._generator_states, strict=True):
-                generators.set_state(generator, saved)
+        inside = _set_states(generators.own_generators(slot.core), self._generator_states)
         return simulation, list({id(found): found for found in (*inside, *outside)}.values())
 
 
@@ -109,6 +107,8 @@ class Start(NamedTuple):
 
     :param make: makes the environment as it was before the reset; None for the bench's
     :param scramble: whether all its generators were seeded too, in case ``reset`` ignores some
+    :param last_seed: of the latest reset that had one, which an environment may keep for later resets
+    :param own: for a reset without a seed, the earlier state of the environment's own generators
     :param ambient: the earlier state of each shared generator that the reset drew from
     """
 
@@ -116,6 +116,8 @@ class Start(NamedTuple):
     options: dict | None
     make: Callable[..., Any] | None = None
     scramble: bool = False
+    last_seed: int | None = None
+    own: tuple[bytes, ...] = ()
     ambient: dict[int, bytes] = {}  # noqa: RUF012 (never changed)
     digest: bytes = b""
 
@@ -125,14 +127,19 @@ class Start(NamedTuple):
         if self.scramble and self.seed is not None:
             for stream, generator in enumerate(generators.own_generators(simulation.env)):
                 generators.reseed(generator, self.seed, stream)
+        if self.seed is None:
+            if self.make is None and self.last_seed is not None:
+                simulation.reset(self.last_seed, copy.deepcopy(self.options))
+            _set_states(generators.world_generators(simulation.env), self.own)
         return simulation
 
     def record(self, simulation: Simulation, ambient: Ambient) -> tuple[Start, Any]:
         """Really reset; return the full record and the environment's own answer."""
         before, options = ambient.states(), copy.deepcopy(self.options)
+        own = _states(generators.world_generators(simulation.env)) if self.seed is None else ()
         outcome = simulation.reset(self.seed, self.options)
         drawn = ambient.moved_from(before)
-        return self._replace(options=options, ambient=drawn, digest=digest_of(simulation)), outcome
+        return self._replace(options=options, own=own, ambient=drawn, digest=digest_of(simulation)), outcome
 
 
 class Replayed(NamedTuple):
@@ -159,6 +166,32 @@ TAKERS: dict[str, Callable[[Simulation], Any]] = {
     "snapshot": OwnSnapshot,
     "capture": Captured,
 }
+
+
+def is_in_sight(way: str, simulation: Simulation) -> bool:
+    """Whether every generator that the environment has can be found, so that none moving means no chance."""
+    if way == "batch":  # a batch is handed its generators
+        return True
+    if way == "replay" or generators.holds_foreign_objects(simulation.env):
+        return False
+    if way == "snapshot":
+        try:
+            Captured(simulation)
+        except CannotCapture:
+            return False
+    return True
+
+
+def _states(found: list[Any]) -> tuple[bytes, ...]:
+    return tuple(map(generators.get_state, found))
+
+
+def _set_states(found: list[Any], states: tuple[bytes, ...]) -> list[Any]:
+    """Set the generators, if there are as many as states; return them."""
+    if len(found) == len(states):
+        for generator, state in zip(found, states, strict=True):
+            generators.set_state(generator, state)
+    return found
 
 
 def _observes_pixels(simulation: Simulation) -> bool:

@@ -150,7 +150,7 @@ def test_equals_brute_force_in_mid_episode(name, one_future):
     assert np.abs(truth).max() > 1e-3
     np.testing.assert_allclose(result.values, truth, atol=1e-9)
     assert result.restore == way
-    assert result.exact == (name not in ("pursuit", "knights_archers_zombies"))
+    assert result.exact == (name not in ("pursuit", "knights_archers_zombies") and way != "replay")
 
 
 @pytest.mark.parametrize("name", ["simple_spread", "simple_spread, SuperSuit", "pistonball", "connect_four"])
@@ -162,7 +162,7 @@ def test_an_episode_equals_brute_force(name):
         truth = brute_force(make, policy, no_op, step, arguments.get("players"), paid, seed=1)
         np.testing.assert_allclose(result.values[step], truth, atol=1e-9)
     np.testing.assert_allclose(result.total, result.rewards[::-1].cumsum()[::-1], atol=1e-9)
-    assert (result.restore, result.exact) == (way, True)
+    assert (result.restore, result.exact) == (way, way != "replay")
 
 
 def test_pursuit_averages_over_futures():

@@ -131,6 +131,9 @@ def test_an_environment_that_cannot_be_copied_is_rebuilt_or_needs_a_factory():
         ShapleyExplainer(Sealed(2), work, 0)
     for env in (Rebuildable(2), lambda: Sealed(2)):
         np.testing.assert_allclose(at_step_one(env).explain().values, GLOVE_VALUES)
+    longer = Rebuildable(2)
+    longer.steps = 4
+    np.testing.assert_allclose(at_step_one(longer).explain().values, 3 * GLOVE_VALUES)
 
 
 def test_an_environment_that_nothing_reproduces_is_refused():
@@ -148,13 +151,13 @@ def test_an_environment_that_nothing_reproduces_is_refused():
 
 class Visible(Workshop):
     def state(self):
-        return np.array([self.steps])
+        return np.array([self.time])
 
 
 @pytest.mark.parametrize("make", [Workshop, Visible])
 def test_a_state_changed_from_outside_is_refused(make):
     team = at_step_one(make())
-    team.unwrapped.steps = 5
+    team.unwrapped.time = 0
     with pytest.raises(RuntimeError, match="only through reset and step"):
         team.explain()
 
