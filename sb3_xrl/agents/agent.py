@@ -13,15 +13,17 @@ import torch as th
 from gymnasium import spaces
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
+from stable_baselines3.common.policies import BaseModel
 from stable_baselines3.common.preprocessing import get_action_dim
 from stable_baselines3.common.vec_env import VecNormalize
 
 from sb3_xrl.agents.batches import each, flatten
 from sb3_xrl.agents.perception import normalizer_of, pipeline_of_model
 from sb3_xrl.agents.randomness import kept_global_random_state
-from sb3_xrl.agents.sampling import choose, draw, masked_argmax
+from sb3_xrl.agents.sampling import choose, draw, masked_argmax, masked_softmax
 
 Observations = np.ndarray | dict[str, np.ndarray]
+_USUAL_ACTOR_CRITICS = ("stable_baselines3.common.policies", "sb3_contrib.common.maskable.policies")
 _KNOWN_PACKAGES = ("stable_baselines3.", "sb3_contrib.", "sb3_xrl.")
 
 
@@ -92,6 +94,9 @@ class Agent:
         self.is_recurrent = hasattr(self.policy, "lstm_actor")
         self.uses_masks = "action_masks" in inspect.signature(self.policy.predict).parameters
         self.q_network = getattr(self.policy, "q_net", None) or getattr(self.policy, "quantile_net", None)
+        # Building torch's distribution takes longer than a small network, so the usual policies skip it.
+        is_usual = type(self.policy).__module__ in _USUAL_ACTOR_CRITICS
+        self._has_plain_logits = is_usual and isinstance(self.action_space, spaces.Discrete)
         self._has_own_rule = not all(
             method.__module__.startswith(_KNOWN_PACKAGES)
             for method in (model.predict, self.policy.predict, self.policy._predict)
@@ -198,6 +203,15 @@ class Agent:
                 return Decision(masked_argmax(q_values, masks), q_values=q_values)
             probabilities = self._epsilon_greedy(q_values, masks)
             return Decision(choose(probabilities, noise[:, 0]), None, q_values, probabilities)
+        if self._has_plain_logits:
+            features = BaseModel.extract_features(policy, tensor, policy.pi_features_extractor)
+            logits = policy.action_net(policy.mlp_extractor.forward_actor(features)).cpu().numpy()
+            if np.isnan(logits).any():
+                raise ValueError("The policy's output is NaN: its weights have diverged.")
+            probabilities = masked_softmax(logits, masks)
+            return Decision(
+                choose(probabilities, None if noise is None else noise[:, 0]), probabilities=probabilities
+            )
         if self.is_recurrent:
             state = self._recur(tensor, state)[1]
             distribution = policy.action_dist

@@ -22,13 +22,13 @@ from gymnasium.utils import EzPickle
 from pettingzoo import AECEnv, ParallelEnv
 from stable_baselines3.common.base_class import BaseAlgorithm
 
+from sb3_xrl.agents.borrowing import is_python_class
 from sb3_xrl.agents.surfaces import Handle, Picture, is_handle, is_surface
 
 ENVIRONMENTS = (AECEnv, ParallelEnv, gym.Env)
 _BY_VALUE = frozenset({str, int, float, bool, bytes, type(None), tuple, list, dict, set})
 _CONSTANTS = (type, types.ModuleType, np.dtype, logging.Logger, th.nn.Module, BaseAlgorithm, Picture)
 _LOCKS = {type(threading.Lock()): threading.Lock, type(threading.RLock()): threading.RLock}
-_IMMUTABLE_TYPE, _HEAP_TYPE = 1 << 8, 1 << 9  # CPython's type flags
 _HOOKS = ("__reduce__", "__reduce_ex__", "__getstate__", "__setstate__", "__getattr__")
 
 
@@ -228,12 +228,7 @@ def _is_pure_python(kind: Any) -> bool:
 
 def compiled_bases(kind: Any) -> list[type]:
     """The classes behind this one, ``object`` aside, that are not written in Python."""
-    return [
-        base
-        for base in kind.__mro__[:-1]
-        if base.__flags__ & (_HEAP_TYPE | _IMMUTABLE_TYPE) != _HEAP_TYPE
-        or isinstance(vars(base).get("__new__"), types.BuiltinFunctionType)
-    ]
+    return [base for base in kind.__mro__[:-1] if not is_python_class(base)]
 
 
 def _is_constant_function(obj: Any) -> bool:

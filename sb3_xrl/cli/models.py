@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-import importlib
 import zipfile
 from pathlib import Path
-from types import ModuleType
 from typing import Any
 
 from stable_baselines3.common.save_util import json_to_data
 
 from sb3_xrl.agents.agent import load_to_act
+from sb3_xrl.agents.extras import require
 
 # The attributes that only an algorithm saves; the first match counts.
 _SIGNATURES = (
@@ -30,22 +29,8 @@ _SIGNATURES = (
     ({"clip_range"}, "stable_baselines3", "PPO"),
     ({"vf_coef"}, "stable_baselines3", "A2C"),
 )
-_EXTRAS = {"sb3_contrib": "contrib", "rl_zoo3": "zoo"}
 # Only training needs these, and pickled functions do not survive a change of Python version.
 _TRAINING_ONLY = {"learning_rate": 0.0, "lr_schedule": None, "clip_range": 0.0, "exploration_schedule": None}
-
-
-def require(package: str) -> ModuleType:
-    """Import a package that may be an extra."""
-    try:
-        return importlib.import_module(package)
-    except ModuleNotFoundError as error:
-        if error.name not in _EXTRAS:
-            raise
-        raise ImportError(
-            f"This needs {package}. Install it with: pip install {package} "
-            f'(or, in a clone of sb3_xrl: pip install ".[{_EXTRAS[package]}]")'
-        ) from error
 
 
 def load_model(path: Path) -> Any:

@@ -7,10 +7,10 @@ import sys
 from pathlib import Path
 from typing import Any
 
+from sb3_xrl.agents.extras import require
 from sb3_xrl.cli import environments
 from sb3_xrl.cli.arguments import assignments
 from sb3_xrl.cli.commands import EnvOptions
-from sb3_xrl.cli.models import require
 
 
 def settings_folder(model: Path) -> Path | None:

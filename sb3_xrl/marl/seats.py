@@ -84,13 +84,14 @@ class Seats(ParallelEnv):
         """Each seat's legal actions, for MaskablePPO."""
         masks = []
         for agent in self.agents:
-            observation = self._observations.get(agent)
-            holder = observation if isinstance(observation, dict) and "action_mask" in observation else None
-            mask = (holder or self._infos.get(agent, {})).get("action_mask")
+            mask = self.reported_mask(agent)
             everything = np.ones(spaces.flatdim(self.action_space(agent)), dtype=bool)
             legal = everything if mask is None or agent not in self.env.agents else np.hstack(mask) > 0
             masks.append(legal if legal.any() else everything)  # an agent that waits for its turn has none
         return masks
 
-    def close(self) -> None:
-        """Closing a copy of an MPE environment would quit pygame for the user's own."""
+    def reported_mask(self, agent: Hashable) -> Any:
+        """The mask in the agent's latest observation or info, if any."""
+        observation = self._observations.get(agent)
+        holder = observation if isinstance(observation, dict) and "action_mask" in observation else None
+        return (holder or self._infos.get(agent, {})).get("action_mask")

@@ -16,6 +16,8 @@ from stable_baselines3.common.vec_env import VecEnv, VecMonitor
 
 from sb3_xrl.agents.arena import require_count
 from sb3_xrl.agents.capture import environment_maker
+from sb3_xrl.agents.extras import require
+from sb3_xrl.agents.randomness import kept_global_random_state
 from sb3_xrl.marl.seats import Seats
 from sb3_xrl.marl.vec_env import TeamVecEnv
 
@@ -41,7 +43,7 @@ def train_team(
     env: AECEnv | ParallelEnv | Callable[[], AECEnv | ParallelEnv],
     total_timesteps: int,
     *,
-    algorithm: type[BaseAlgorithm] = PPO,
+    algorithm: type[BaseAlgorithm] | None = None,
     policy: Any = None,
     n_envs: int = 8,
     agents: Sequence[Hashable] | None = None,
@@ -55,7 +57,7 @@ def train_team(
 
     :param env: a PettingZoo environment, which is copied and left as it is, or a function that makes one
     :param total_timesteps: agent steps: one step of an environment with 3 agents counts 3
-    :param algorithm: an SB3 or sb3-contrib algorithm
+    :param algorithm: an SB3 or sb3-contrib algorithm; by default PPO, or MaskablePPO if there are action masks
     :param policy: the algorithm's policy; by default the MLP, CNN or multi-input one that fits the observations
     :param n_envs: how many copies of the environment to step together
     :param agents: the agents to train; by default all. They must have equal spaces.
@@ -66,11 +68,19 @@ def train_team(
     :param kwargs: the algorithm's own arguments. PPO's ``n_steps`` is 128 by default, as it counts for each slot.
     """
     vec_env = team_vec_env(env, n_envs, agents=agents, others=others)
+    algorithm = algorithm or _fitting_algorithm(Seats(environment_maker(env)(), agents, others))
     if issubclass(algorithm, OnPolicyAlgorithm) and not issubclass(algorithm, A2C):
         kwargs.setdefault("n_steps", 128)
     policy = policy or _fitting_policy(algorithm, vec_env.observation_space)
     model = algorithm(policy, vec_env, seed=seed, **kwargs)
     return model.learn(total_timesteps, callback=callback, progress_bar=progress_bar)
+
+
+def _fitting_algorithm(seats: Seats) -> type[BaseAlgorithm]:
+    with kept_global_random_state():
+        seats.reset(seed=0)
+    has_masks = any(seats.reported_mask(agent) is not None for agent in seats.agents)
+    return require("sb3_contrib").MaskablePPO if has_masks else PPO
 
 
 def _fitting_policy(algorithm: type[BaseAlgorithm], space: spaces.Space) -> str:

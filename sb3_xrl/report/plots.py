@@ -155,7 +155,7 @@ def _(credit: ShapleyValues, ax: Axes, normalized: bool = False, by_component: b
         norm = np.abs(values).sum(axis=-1, keepdims=True)
         values, margins = credit.normalized, margins / np.where(norm > 0, norm, 1)
     label = "share of the credit" if normalized else "Shapley value"
-    label += "" if credit.exact else ", with 95% intervals"
+    label += ", with 95% intervals" if (margins > 0).any() else ""
     if by_component and (credit.component_values is None or credit.scope == "episode" or normalized):
         raise ValueError(
             "by_component needs state or global values, not normalised, from agents with components."

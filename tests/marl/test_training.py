@@ -99,7 +99,8 @@ def test_a_turn_based_game_is_learnt():
 
     settings = {"n_envs": 4, "n_steps": 64, "n_epochs": 4, "learning_rate": 0.003, "seed": 0}
     side = {"agents": ["player_1"], "others": first_free}
-    model = train_team(tictactoe_v3.env(), 1500, algorithm=MaskablePPO, **side, **settings)
+    model = train_team(tictactoe_v3.env(), 1500, **side, **settings)
+    assert isinstance(model, MaskablePPO)
     policies = {"player_1": model, "player_2": first_free}
     team = ShapleyExplainer(tictactoe_v3.env(), policies, "random", players=["player_1"])
     assert team.explain_episode(budget=8).total[0] == 1

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import numbers
 from collections.abc import Hashable, Mapping
 from typing import Any, ClassVar, Self
 
@@ -15,6 +14,7 @@ from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.type_aliases import MaybeCallback, ReplayBufferSamples, Schedule
 from stable_baselines3.common.utils import FloatSchedule, polyak_update, update_learning_rate
 
+from sb3_xrl.agents.arena import require_count
 from sb3_xrl.agents.sampling import choose, masked_softmax
 from sb3_xrl.marl.sqddpg import learning
 from sb3_xrl.marl.sqddpg.episode_limit import EpisodeLimit
@@ -89,7 +89,8 @@ class SQDDPG(OffPolicyAlgorithm):
     ) -> None:
         if not isinstance(policy, str | type) or (env is None and _init_setup_model):
             raise TypeError('As in SB3, give the policy and then the environment: SQDDPG("MlpPolicy", env).')
-        _require_counts(
+        require_count(
+            1,
             buffer_size=buffer_size,
             batch_size=batch_size,
             update_interval=update_interval,
@@ -155,7 +156,7 @@ class SQDDPG(OffPolicyAlgorithm):
         self._episode_span = None
         if total_timesteps is None:
             n_episodes = _PAPER_EPISODES if n_episodes is None else n_episodes
-            _require_counts(n_episodes=n_episodes)
+            require_count(1, n_episodes=n_episodes)
             first = 0 if reset_num_timesteps else self._episode_num
             self._episode_span = range(first, first + n_episodes)
             callback = CallbackList([self._init_callback(callback), EpisodeLimit(n_episodes, progress_bar)])
@@ -245,7 +246,7 @@ class SQDDPG(OffPolicyAlgorithm):
         if isinstance(observation, Mapping) and len(observation) < len(self.roster.agents):
             raise ValueError("The critics need every agent's observation. Give zeros for one that has left.")
         if n_orders is not None:
-            _require_counts(n_orders=n_orders)
+            require_count(1, n_orders=n_orders)
         with th.no_grad():
             chosen = self.policy(joint, True) if actions is None else self._joint_actions(actions, len(joint))
             phi = learning.learned_values(self.policy, joint, chosen, n_orders, seed).double().numpy()
@@ -305,9 +306,3 @@ class SQDDPG(OffPolicyAlgorithm):
 
 def _joint(env: Any, n_envs: int) -> JointVecEnv:
     return env if isinstance(env, JointVecEnv) else JointVecEnv(env, n_envs)
-
-
-def _require_counts(**counts: Any) -> None:
-    for name, count in counts.items():
-        if not isinstance(count, numbers.Integral) or int(count) < 1:
-            raise ValueError(f"{name} must be a whole number, at least 1; got {count!r}.")
