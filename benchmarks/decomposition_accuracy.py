@@ -1,4 +1,4 @@
-"""How faithful decompose() is with its default settings, on trained PPO agents.
+"""How faithful the bars are: RDDQN's on the four highway drivers, and those of decompose() with its defaults.
 
 python benchmarks/decomposition_accuracy.py
 """
@@ -10,8 +10,9 @@ import torch as th
 from stable_baselines3 import PPO
 from stable_baselines3.common.env_util import make_vec_env
 
-import sb3_xrl.envs  # noqa: F401
-from sb3_xrl import RewardComponents, check_decomposition, decompose
+from sb3_xrl import RDDQN, RewardComponents, check_decomposition, decompose
+from sb3_xrl.cli.training import short_run_settings
+from sb3_xrl.envs.highway import DRIVERS, make_paper_vec_env
 
 CENTRED = {"centred": lambda step: 1 - abs(step.next_obs[0]) / 2.4}
 SWING = {"time": lambda step: -1.0, "goal": lambda step: float(step.terminated)}
@@ -23,6 +24,13 @@ TASKS = {
 
 if __name__ == "__main__":
     th.set_num_threads(1)
+    for driver in DRIVERS:
+        roads = make_paper_vec_env(driver, 8, n_threads=1)
+        model = RDDQN("RDMlpPolicy", roads, gamma=0.8, seed=0, **short_run_settings(100_000, 8)).learn(
+            100_000
+        )
+        trust = check_decomposition(model, roads, 1_000, seed=10_000)
+        print(f"{driver}: bias {trust.relative_bias:.1%}. {trust}", flush=True)
     for name, (make, gamma) in TASKS.items():
         model = PPO(
             "MlpPolicy", make_vec_env(make, 8), n_steps=128, batch_size=256, gamma=gamma, seed=0

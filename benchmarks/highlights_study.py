@@ -102,7 +102,7 @@ def table_2(folder, episodes, driver):
             steps.append((info["speed"], now == 1, now != lane))
         crashes += crashed
     trust = check_decomposition(
-        model, make_paper_vec_env(driver, 50, n_threads=1), 2 * tests, seed=UNSEEN_SEED
+        model, make_paper_vec_env(driver, 50, n_threads=1), episodes, seed=UNSEEN_SEED
     )
     speed, rightmost, changes = np.mean(steps, axis=0).tolist()
     return {

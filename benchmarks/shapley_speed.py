@@ -12,12 +12,13 @@ from pathlib import Path
 
 import numpy as np
 import torch as th
-from joblib import Parallel, delayed
+from joblib import delayed
 from mpe2 import simple_spread_v4, simple_tag_v4
 from stable_baselines3 import PPO
 
 from sb3_xrl import ShapleyExplainer, train_team
 from sb3_xrl.agents.capture import Capture
+from sb3_xrl.shapley.workers import pool
 
 MODELS = Path("runs/shapley_speed")
 
@@ -94,10 +95,10 @@ def measure(setup, episode, deterministic, budget, n_jobs, restore):
     start = time.perf_counter()
     capture = Capture((env, observations), share_surfaces=True)
     samples = np.array_split(1000 * episode + np.arange(budget // (2 * len(players))), n_jobs)
-    parts = Parallel(n_jobs)(
+    parts = pool(n_jobs)(
         delayed(algorithm_1)(setup, capture, each.tolist(), deterministic) for each in samples
     )
-    marginals, middle = np.concatenate(parts), time.perf_counter()
+    marginals, middle = np.concatenate(list(parts)), time.perf_counter()
     result = team.explain(budget=budget, seed=episode)
     seconds = time.perf_counter() - middle
     paired_error = marginals.var(axis=0, ddof=1).mean() / len(marginals)

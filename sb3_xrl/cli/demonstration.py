@@ -40,7 +40,7 @@ def run(output: Output, effort: float, seed: int) -> list[Result]:
 
 def _driver(output: Output, effort: float, seed: int) -> list[Result]:
     print("Training a highway driver", file=sys.stderr)
-    timesteps = round(320_000 * effort)
+    timesteps = round(450_000 * effort)
     settings = training.short_run_settings(timesteps, _ROADS)
     settings.update(gamma=0.85, batch_size=256, gradient_steps=2, seed=seed)
     roads = make_paper_vec_env(_DRIVER, _ROADS, steps=_EPISODE_STEPS, render_mode="rgb_array")

@@ -36,11 +36,15 @@ def run_all(
     size = min(8, math.ceil(len(items) / (2 * n_workers)))
     # One pickle holds the engine and its items, so that what they share is still shared in the worker.
     parcels = (_pack((function, engine, items[start : start + size])) for start in range(0, len(items), size))
-    parallel = Parallel(
+    for results in pool(n_jobs)(map(delayed(_work), parcels)):
+        yield from results
+
+
+def pool(n_jobs: int | None) -> Parallel:
+    """joblib's workers, set up to end with this process. joblib restarts them whenever the set-up differs."""
+    return Parallel(
         n_jobs, return_as="generator", batch_size=1, initializer=_end_with, initargs=(os.getpid(),)
     )
-    for results in parallel(map(delayed(_work), parcels)):
-        yield from results
 
 
 def _end_with(owner: int) -> None:
