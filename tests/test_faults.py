@@ -2,6 +2,7 @@
 
 import multiprocessing
 import signal
+import subprocess
 import sys
 import time
 
@@ -126,6 +127,17 @@ def test_training_stops_at_nan_with_its_weights_intact(fault):
     with pytest.raises(ValueError, match="finite"):
         model.learn(100)
     assert np.isfinite(model.policy.parameters_to_vector()).all()
+
+
+def test_a_process_can_still_be_terminated_after_drawing_a_summary(monkeypatch):
+    monkeypatch.delenv("SDL_NO_SIGNAL_HANDLERS", raising=False)
+    script = """if True:
+        import os, signal, gymnasium, stable_baselines3, sb3_xrl
+        env = gymnasium.make("CartPole-v1", render_mode="rgb_array")
+        sb3_xrl.summarize(stable_baselines3.PPO("MlpPolicy", env), env, 1, 1)
+        os.kill(os.getpid(), signal.SIGTERM)
+    """
+    assert subprocess.run([sys.executable, "-c", script]).returncode == -signal.SIGTERM
 
 
 def test_a_dead_worker_is_named():

@@ -94,6 +94,8 @@ class Camera(gym.Wrapper):
         return result
 
     def draw(self) -> np.ndarray:
+        # Otherwise pygame's first frame makes the whole process ignore SIGTERM, and a training job unstoppable.
+        os.environ.setdefault("SDL_NO_SIGNAL_HANDLERS", "1")
         frame = self.env.render()
         viewer = getattr(self.unwrapped, "viewer", None)
         if hasattr(self.unwrapped, "enable_auto_render") and viewer is not None and not viewer.enabled:

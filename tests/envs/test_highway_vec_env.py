@@ -112,6 +112,9 @@ def test_worker_processes_after_the_parent_has_used_threads(start_method):
     expected = final_observations(THREADED)
     with multiprocessing.get_context(start_method).Pool(1) as pool:
         result = pool.apply_async(final_observations, [THREADED]).get(timeout=120)
+        # Leaving the block sends SIGTERM, which a fork of a process that has started SDL ignores.
+        pool.close()
+        pool.join()
     np.testing.assert_array_equal(result, expected)
 
 
