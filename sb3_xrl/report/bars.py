@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
+import matplotlib as mpl
 import numpy as np
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.patches import Rectangle
+from matplotlib.text import Text
 
 from sb3_xrl.report import style
 from sb3_xrl.results import Decomposition
@@ -22,6 +25,21 @@ def stack_starts(values: np.ndarray) -> np.ndarray:
     """Where each bar of a stack begins: gains pile up from zero, and losses down from it."""
     gains, losses = values.clip(min=0), values.clip(max=0)
     return np.where(values >= 0, gains.cumsum(axis=-1) - gains, losses.cumsum(axis=-1) - losses)
+
+
+@contextmanager
+def drawing_on(ax: Axes | None, size: tuple[float, float]) -> Iterator[Axes]:
+    """The user's axes, or those of a new pyplot figure, under settings that keep names as text."""
+    with mpl.rc_context(style.plot_settings()):
+        if ax is None:
+            from matplotlib import pyplot
+
+            ax = pyplot.subplots(figsize=size, layout="constrained")[1]
+        # The titles and labels of the user's own axes were made under the user's settings.
+        titles = [child for child in ax.get_children() if isinstance(child, Text) and child not in ax.texts]
+        for label in (ax.xaxis.label, ax.yaxis.label, *titles):
+            label.set(parse_math=False, usetex=False, fontfamily=mpl.rcParams["font.family"])
+        yield ax
 
 
 def tidy(ax: Axes) -> None:

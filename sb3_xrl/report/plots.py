@@ -6,7 +6,6 @@ import functools
 import math
 from typing import Any
 
-import matplotlib as mpl
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
@@ -27,11 +26,7 @@ def plot(result: Result, ax: Axes | None = None, **options: Any) -> Figure:
         raise TypeError(
             f"plot() draws sb3_xrl's results, such as model.explain(obs); got {type(result).__name__}."
         )
-    with mpl.rc_context(style.plot_settings()):
-        if ax is None:
-            from matplotlib import pyplot
-
-            ax = pyplot.subplots(figsize=_size(result), layout="constrained")[1]
+    with bars.drawing_on(ax, _size(result)) as ax:
         figure: Any = ax.figure.figure
         _draw(result, ax, **options)
     return figure

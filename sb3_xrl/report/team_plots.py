@@ -9,7 +9,6 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, Literal
 
-import matplotlib as mpl
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
@@ -191,15 +190,8 @@ def plot_shares(
 
 @contextmanager
 def _axes(ax: Axes | None, width: float, height: float) -> Iterator[Axes]:
-    with mpl.rc_context(style.plot_settings()):
-        if ax is None:
-            from matplotlib import pyplot
-
-            ax = pyplot.subplots(figsize=(width, height), layout="constrained")[1]
+    with bars.drawing_on(ax, (width, height)) as ax:
         bars.tidy(ax)
-        # The labels of the user's own axes were made under the user's settings.
-        for label in (ax.xaxis.label, ax.yaxis.label):
-            label.set(parse_math=False, usetex=False, fontfamily=mpl.rcParams["font.family"])
         yield ax
 
 

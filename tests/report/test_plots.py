@@ -38,6 +38,13 @@ def test_every_result_draws_into_the_users_axes_with_its_names_as_typed(kind):
     assert dict(mpl.rcParams) == settings
 
 
+def test_names_stay_text_in_the_title_and_labels_of_the_users_axes():
+    why = Decomposition(q_values=[[1.0], [0.0]], components=["a"], action_names=[MARKUP, "b"], action=0)
+    drawn = texts(plot(why.why_not("b"), pyplot.subplots()[1]))
+    assert f"favours {MARKUP}" in drawn
+    assert f"prefers {MARKUP}" in drawn
+
+
 def spans(figure):
     return [[(bar.get_y(), bar.get_height()) for bar in bars] for bars in figure.axes[0].containers]
 
