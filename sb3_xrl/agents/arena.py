@@ -104,13 +104,8 @@ class Arena:
     def __init__(
         self, model: BaseAlgorithm, pipeline: Pipeline, env: gym.Env | VecEnv, undo: Callable[[], None]
     ) -> None:
-        self.agent, self._model, self._pipeline, self._env, self._undo = (
-            Agent(model),
-            model,
-            pipeline,
-            env,
-            undo,
-        )
+        self.agent = Agent(model)
+        self._model, self._pipeline, self._env, self._undo = model, pipeline, env, undo
         own = unwrap_vec_normalize(env) if isinstance(env, VecEnv) else None
         self.reward_scale = reward_scale(self.agent.normalizer or own)
         self.rewind()

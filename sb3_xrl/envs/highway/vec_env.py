@@ -4,7 +4,6 @@ import os
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache, partial
-from numbers import Integral
 from typing import TYPE_CHECKING, Any
 
 import gymnasium as gym
@@ -13,6 +12,7 @@ import numpy as np
 from gymnasium.utils import seeding
 from stable_baselines3.common.vec_env.base_vec_env import VecEnv, VecEnvIndices, VecEnvStepReturn
 
+from sb3_xrl.agents.arena import require_count
 from sb3_xrl.envs.highway.config import default_config, plain_copy, updated_config
 from sb3_xrl.envs.highway.drivers import DriverLike, DriverPay, DriverReward
 from sb3_xrl.envs.highway.env import FastHighwayEnv, config_from_options
@@ -63,9 +63,7 @@ class HighwayVecEnv(VecEnv):
         n_threads: int | None = None,
     ) -> None:
         self.n_threads = joblib.cpu_count() if n_threads is None else n_threads
-        for name, count in (("n_envs", n_envs), ("n_threads", self.n_threads)):
-            if not isinstance(count, Integral) or count < 1:
-                raise ValueError(f"{name} must be a whole number, at least 1, not {count!r}.")
+        require_count(1, n_envs=n_envs, n_threads=self.n_threads)
         if render_mode not in (None, "rgb_array"):
             raise ValueError("render_mode must be 'rgb_array' or None. For a window, call render('human').")
         if normalize and driver is None:
