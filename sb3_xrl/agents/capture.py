@@ -12,7 +12,7 @@ import logging
 import pickle
 import threading
 import types
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import gymnasium as gym
@@ -44,6 +44,7 @@ class Capture:
         C, though not always all of it, so it is for a copy that will be reset.
     :param share_surfaces: let the copies share one set of pygame surfaces (never the original's)
     :param leave_out: an object that is not copied; :meth:`restore` is given its stand-in
+    :param links: more such objects: a key for each one's ``id``, by which :meth:`restore` asks for a stand-in
     :param collect: types whose copies :meth:`restore` lists
     """
 
@@ -54,10 +55,11 @@ class Capture:
         trust_hooks: bool = False,
         share_surfaces: bool = False,
         leave_out: Any = None,
+        links: Mapping[int, Any] | None = None,
         collect: tuple[type, ...] = (),
     ) -> None:
         stream = io.BytesIO()
-        pickler = _Pickler(stream, trust_hooks, share_surfaces, leave_out, collect)
+        pickler = _Pickler(stream, trust_hooks, share_surfaces, leave_out, links or {}, collect)
         try:
             pickler.dump(root)
             for _, environment in pickler.environments:  # grows as wrappers reveal what they wrap
@@ -65,17 +67,27 @@ class Capture:
             pickler.dump(list(pickler.collected.values()))
         except Exception as error:  # an object's own hooks may raise anything
             raise CannotCapture(str(error)) from error
-        self._data, self._table = stream.getvalue(), pickler.table
+        self._data, self._table, self._links = stream.getvalue(), pickler.table, pickler.linked
         self._environments = [(index, type(environment)) for index, environment in pickler.environments]
 
-    def restore(self, shells: dict[Any, Any] | None = None, stand_in: Any = None) -> tuple[Any, list[Any]]:
+    @property
+    def has_links(self) -> bool:
+        """Whether the root holds any of the objects in ``links``."""
+        return bool(self._links)
+
+    def restore(
+        self, shells: dict[Any, Any] | None = None, stand_in: Any = None, resolve: Any = None
+    ) -> tuple[Any, list[Any]]:
         """A new copy of the root, and its objects of the collected types.
 
         :param shells: the environment objects of a copy that is no longer needed, to be filled again. A method
             under ``lru_cache``, as PettingZoo advises for spaces, keeps every new environment object for ever.
+        :param resolve: a function from a key of ``links`` to the stand-in
         """
         shells = {} if shells is None else shells
         table = [stand_in, *self._table[1:]]
+        for index, key in self._links:
+            table[index] = resolve(key)
         for place, (index, kind) in enumerate(self._environments):
             if (place, kind) not in shells:
                 shells[place, kind] = object.__new__(kind)
@@ -131,11 +143,19 @@ class _Pickler(pickle.Pickler):
     """Sends what never changes to a table, which the copies share."""
 
     def __init__(
-        self, stream: io.BytesIO, trust_hooks: bool, share_surfaces: bool, leave_out: Any, collect: tuple
+        self,
+        stream: io.BytesIO,
+        trust_hooks: bool,
+        share_surfaces: bool,
+        leave_out: Any,
+        links: Mapping[int, Any],
+        collect: tuple,
     ) -> None:
         super().__init__(stream, protocol=5)
         self._trust_hooks, self._share_surfaces, self._collect = trust_hooks, share_surfaces, collect
+        self._links = links
         self.table: list[Any] = [None]
+        self.linked: list[tuple[int, Any]] = []
         self.environments: list[tuple[int, Any]] = []
         self.collected: dict[int, Any] = {}
         self._indices = {} if leave_out is None else {id(leave_out): 0}
@@ -146,6 +166,9 @@ class _Pickler(pickle.Pickler):
             return None
         if id(obj) in self._indices:
             return self._indices[id(obj)]
+        if id(obj) in self._links:
+            self.linked.append((len(self.table), self._links[id(obj)]))
+            return self._share(obj, None)
         if isinstance(obj, ENVIRONMENTS):
             if not _is_pure_python(kind):
                 raise TypeError(f"{kind.__name__} is not a plain Python class")

@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from gymnasium import spaces
+from pettingzoo import ParallelEnv
 
 from sb3_xrl.agents.sampling import choose
+from sb3_xrl.shapley.generators import Ambient, package_of
 from sb3_xrl.shapley.lanes import Move
 from sb3_xrl.shapley.policies import Actor, FunctionActor, Turn
-from sb3_xrl.shapley.simulation import layer_with, layers
+from sb3_xrl.shapley.simulation import layer_with, layers, simulate
+from sb3_xrl.shapley.snapshots import make_scratch
 
 # By the start of the environment's module. With continuous actions, each of these does nothing at 0.
 _NO_OPS = {
@@ -51,6 +54,10 @@ class Fixed:
         if isinstance(self.action, dict | tuple):
             return [Move(agent, lanes, [self.action] * len(lanes))]
         return [Move(agent, lanes, np.asarray(self.action)[None].repeat(len(lanes), axis=0))]
+
+
+class KnownNoOp(Fixed):
+    """The no-op of the environment inside the wrappers, which the user did not name."""
 
 
 class Random:
@@ -128,7 +135,7 @@ def make_absences(absent: Any, env: Any, members: Sequence[int]) -> dict[int, Ac
         if rule is None and layer_with(env, "set_absent") is not None:
             actors[agent] = SwitchedOff(space)
         elif rule is None:
-            actors[agent] = Fixed(_known_no_op(env, name), name, space)
+            actors[agent] = KnownNoOp(_known_no_op(env, name), name, space)
         elif callable(rule):
             actors[agent] = FunctionActor(rule, ids)
         elif isinstance(rule, str) and rule == "random":
@@ -148,23 +155,45 @@ def _known_no_op(env: Any, agent: Hashable) -> Any:
     for prefix, no_op in _NO_OPS.items():
         if type(core).__module__.startswith(prefix):
             action = no_op if isinstance(env.action_space(agent), spaces.Discrete) else 0.0
-    if action is None or _may_remap_actions(env, agent):
-        raise ValueError(
-            f"sb3_xrl does not know which action of {env} does nothing, and will not guess. Pass absent=: that "
-            "action, a dict of them by agent, a function absent(agent, observation), 'random' or 'teammate'."
-        )
+    if action is None or _fit(action, env.action_space(agent)) is None:
+        raise _unknown_no_op(env)
     return action
 
 
-def _may_remap_actions(env: Any, agent: Hashable) -> bool:
-    changes = [vars(layer)["change_action_fn"] for layer in layers(env) if "change_action_fn" in vars(layer)]
-    if changes:
-        return not all(
-            getattr(change, "__qualname__", "").startswith(("pad_action", "clip_actions"))
-            for change in changes
-        )
-    is_padded = any(type(layer).__name__.startswith("PadActionSpace") for layer in layers(env))
-    return not is_padded and env.action_space(agent) != env.unwrapped.action_space(agent)
+def check_known_no_ops(
+    env: Any, absences: dict[int, Actor], make: Callable[[], Any], ambient: Ambient
+) -> None:
+    """Send the no-ops through the wrappers of a scratch environment, and see that they arrive as no-ops."""
+    known = {agent: actor.action for agent, actor in absences.items() if isinstance(actor, KnownNoOp)}
+    if not known or all(package_of(type(wrapper)) == "pettingzoo" for wrapper in list(layers(env))[:-1]):
+        return
+    with ambient.kept():
+        simulation = simulate(make_scratch(make))
+        simulation.reset(0, None)
+        core, ids = simulation.env.unwrapped, simulation.ids
+        step, watched = core.step, [ids[agent] for agent in known]
+
+        def checked_step(given: Any) -> Any:
+            for name, action in (
+                given if isinstance(core, ParallelEnv) else {core.agent_selection: given}
+            ).items():
+                if name in watched and action is not None and np.any(action != _known_no_op(core, name)):
+                    raise _unknown_no_op(env)
+            return step(given)
+
+        core.step = checked_step
+        for _ in ids:
+            if not simulation.is_over:
+                simulation.step(
+                    {a: known[a] if a in known else simulation.any_action(a) for a in simulation.due}
+                )
+
+
+def _unknown_no_op(env: Any) -> ValueError:
+    return ValueError(
+        f"sb3_xrl does not know which action of {env} does nothing, and will not guess. Pass absent=: that "
+        "action, a dict of them by agent, a function absent(agent, observation), 'random' or 'teammate'."
+    )
 
 
 def _fit(action: Any, space: spaces.Space) -> Any:

@@ -17,6 +17,7 @@ from sb3_xrl.shapley.record import digest
 from sb3_xrl.shapley.rollouts import Unit
 
 _APPLICATION_ID = 0x58524C31
+_FORMAT = 2
 
 
 class Checkpoint:
@@ -29,7 +30,7 @@ class Checkpoint:
             self._database = sqlite3.connect(self.path, isolation_level=None)
         try:
             with self._naming_faults():
-                self._open(json.dumps(settings))
+                self._open(json.dumps({"format": _FORMAT, **settings}))
         except BaseException:
             self.close()
             raise

@@ -3,79 +3,137 @@
 from __future__ import annotations
 
 import copy
+import functools
 import numbers
 import operator
 import types
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import gymnasium as gym
 import numpy as np
+from stable_baselines3.common.base_class import BaseAlgorithm
 
-from sb3_xrl.agents.capture import Copier
-from sb3_xrl.shapley.generators import OPAQUE
+from sb3_xrl.agents.capture import CannotCapture, Capture, Copier
+from sb3_xrl.shapley.generators import GENERATORS, OPAQUE, package_of, walk
 
 Path = tuple[Any, ...]
-# The places are looked at before and after each live step, so their number is bounded.
-_MOST_PLACES, _LONGEST_PLACE = 512, 256
-_MISSING = object()
-_SCALARS = (numbers.Number, str, np.generic)
+# What is looked at before and after each live step is bounded. Larger data is looked at between episodes.
+_MOST_PLACES, _LONGEST_PLACE, _LARGEST_ARRAY = 512, 256, 2**16
+_DATA = (numbers.Number, str, np.generic, np.ndarray, list, tuple, set, dict, type(None))
+_DRAWING = {"pygame", "pyglet", "matplotlib", "tkinter"}
+_NO_SETTINGS = (type, types.FunctionType, gym.Space, BaseAlgorithm, *GENERATORS, *OPAQUE)
+
+
+class Change(NamedTuple):
+    """:param kind: "assign", "delete", or "write" for new contents in the same array, list or set"""
+
+    path: Path
+    kind: str
+    value: Any = None
 
 
 class Edits:
-    """Finds what was assigned between the wrapper's own calls, which tells a setting from an episode's traces.
-
-    ``made`` maps the keys that lead from the environment to a value, to that value.
-    """
+    """Finds what was changed between the wrapper's own calls, which tells a setting from an episode's traces."""
 
     def __init__(self, env: Any) -> None:
         self._env = env
-        self.made: dict[Path, Any] = {}
-        self._places = _places(env)
-        self._remember()
+        self._made: dict[Any, tuple[list[tuple[Path, str]], Capture]] = {}
+        self._fault: str | None = None
+        # Arrays, sets and long containers: the path, the data, and its mark.
+        self._small: list[tuple[Path, Any, Any]] = []
+        self._large: list[tuple[Path, Any, Any]] = []
+        self._survey()
+
+    def apply_to(self, make: Callable[..., Any]) -> Callable[..., Any]:
+        """A maker of environments that have all the changes so far."""
+        self._collect(with_large=True)
+        if self._fault:
+            raise ValueError(
+                f"{self._fault}, so rollouts would lack it. Make that change inside a function that makes the "
+                "environment, and pass the function to a new ShapleyExplainer."
+            )
+        return Edited(make, list(self._made.values())) if self._made else make
 
     def compare(self, rebuilt: Any) -> None:
-        """Note the numbers and texts in which the environment differs from one built from the same arguments."""
-        others = dict(_places(rebuilt))
-        for path, place in self._places:
-            other = dict(_items(others.get(path, {})))
-            for key, value in _items(place):
-                if (
-                    isinstance(value, _SCALARS)
-                    and isinstance(other.get(key), _SCALARS)
-                    and value != other[key]
-                ):
-                    self.made[(*path, key)] = value
-
-    def collect(self) -> None:
-        """Note all that was assigned since the last look."""
-        for (path, place), before in zip(self._places, self._before, strict=True):
-            if len(place) == len(before) and all(map(operator.is_, _values(place), _values(before))):
-                continue
-            if isinstance(place, list):
-                changed = {path: place}
-            else:
-                changed = {(*path, k): new for k, new in place.items() if new is not before.get(k, _MISSING)}
-            for where, value in changed.items():
-                if _is_plain(value):
-                    self.made.pop(where, None)  # they are applied in order, and one may lie inside another
-                    self.made[where] = copy.deepcopy(value)
+        """Note the data and functions of the environment, for one that is built again from its arguments."""
+        others = {path: place for path, _, place in _places(rebuilt)}
+        for path, _, place in self._places:
+            built = dict(_items(others.get(path, {})))
+            for key, value in _items(place) if path in others and not isinstance(place, tuple) else ():
+                if isinstance(value, (*_DATA, types.FunctionType)) and _differ(value, built.get(key)):
+                    with suppress(CannotCapture):  # the constructor's own work, such as a list of bodies
+                        self._note([Change((*path, key), "assign", value)])
 
     @contextmanager
     def ignoring(self, is_reset: bool = False) -> Iterator[None]:
         """What changes inside the block is the environment's own doing."""
-        self.collect()
+        self._collect(with_large=is_reset)
         try:
             yield
         finally:
-            if is_reset:
-                self._places = _places(self._env)
-            self._remember()
+            self._survey() if is_reset else self._remember()
+
+    def _collect(self, with_large: bool) -> None:
+        changes = []
+        for (path, _, place), before in zip(self._places, self._before, strict=True):
+            if len(place) == len(before) and all(map(operator.is_, _values(place), _values(before))):
+                continue
+            if isinstance(place, list):
+                changes.append(Change(path, "write", place))
+            else:
+                new = [key for key in place if key not in before or place[key] is not before[key]]
+                changes += [Change((*path, key), "assign", place[key]) for key in new]
+                changes += [Change((*path, key), "delete") for key in before if key not in place]
+        watched = self._small + self._large if with_large else self._small
+        changes += [Change(path, "write", data) for path, data, mark in watched if _mark(data) != mark]
+        if not changes:
+            return
+        # What render() opened stays with its owner.
+        changes = [change for change in changes if not self._is_for_drawing(change.value)]
+        try:
+            self._note(changes)
+        except CannotCapture as fault:
+            names = [".".join(map(str, change.path)) for change in changes]
+            self._fault = f"What was assigned to the environment's {names} cannot be copied ({fault})"
+        large = self._large
+        self._survey()
+        if not with_large:  # those were not compared, so their older marks still count
+            older = {id(data): mark for _, data, mark in large}
+            self._large = [(path, data, older.get(id(data), mark)) for path, data, mark in self._large]
+
+    def _note(self, changes: list[Change]) -> None:
+        capture = Capture([change.value for change in changes], trust_hooks=True, links=self._paths)
+        targets = [(change.path, change.kind) for change in changes]
+        # They are applied in order. One that names parts of the environment may need all the earlier ones.
+        key = object() if capture.has_links else tuple(targets)
+        self._made.pop(key, None)
+        self._made[key] = targets, capture
+
+    def _is_for_drawing(self, value: Any) -> bool:
+        parts = walk([value], in_code=False, skip=lambda part: id(part) in self._paths)
+        return any(package_of(type(part)) in _DRAWING for part in parts)
+
+    def _survey(self) -> None:
+        self._places = _places(self._env)
+        self._paths = {id(owner): path for path, owner, place in self._places if owner is not place}
+        self._small, self._large = [], []
+        for path, _, place in self._places:
+            for key, data in _items(place):
+                if isinstance(data, np.ndarray):
+                    is_small = data.nbytes <= _LARGEST_ARRAY
+                elif isinstance(data, set) or (isinstance(data, list | dict) and len(data) > _LONGEST_PLACE):
+                    is_small = len(data) <= _LONGEST_PLACE
+                else:
+                    continue
+                (self._small if is_small else self._large).append(((*path, key), data, _mark(data)))
+        self._remember()
 
     def _remember(self) -> None:
-        self._before = [place.copy() for _, place in self._places]
+        self._before = [copy.copy(place) for _, _, place in self._places]
+        self._small = [(path, data, _mark(data)) for path, data, _ in self._small]
 
 
 @dataclass(frozen=True)
@@ -83,39 +141,62 @@ class Edited:
     """Makes environments as if the edits had been made before their first reset."""
 
     make: Callable[..., Any]
-    edits: dict[Path, Any]
+    edits: list[tuple[list[tuple[Path, str]], Capture]]
 
     def __call__(self, shells: dict[Any, Any] | None = None) -> Any:
         env = self.make(shells) if isinstance(self.make, Copier) else self.make()
-        for (*path, last), value in self.edits.items():
-            # What is not there yet is built by reset, which would undo the edit on the live one too.
-            with suppress(LookupError, TypeError):
-                place = _contents(env)
-                for key in path:
-                    place = _contents(place[key])
-                place[last] = copy.deepcopy(value)
+        for targets, capture in self.edits:
+            values, _ = capture.restore(resolve=functools.partial(_find, env))
+            for ((*path, key), kind), value in zip(targets, values, strict=True):
+                # What is not there yet is built by reset, which would undo the edit on the live one too.
+                with suppress(LookupError, TypeError):
+                    _change(_contents(_find(env, path)), key, kind, value)
         return env
 
 
-def _places(env: Any) -> list[tuple[Path, Any]]:
-    """The environment's lists, dicts and attribute dicts, the nearest first."""
-    places: list[tuple[Path, Any]] = [((), vars(env))]
+def _find(env: Any, path: Path | list[Any]) -> Any:
+    """The object at the end of a path, or None."""
+    try:
+        return functools.reduce(lambda obj, key: _contents(obj)[key], path, env)
+    except (LookupError, TypeError):
+        return None
+
+
+def _change(place: Any, key: Any, kind: str, value: Any) -> None:
+    """Writes go into the same object, so that views of it and other holders follow."""
+    old = place[key] if kind == "write" else None
+    if kind == "delete":
+        del place[key]
+    elif isinstance(old, np.ndarray) and old.shape == value.shape and old.flags.writeable:
+        old[...] = value
+    elif isinstance(old, list):
+        old[:] = value
+    elif isinstance(old, set | dict):
+        old.clear()
+        old.update(value)
+    else:
+        place[key] = value
+
+
+def _places(env: Any) -> list[tuple[Path, Any, Any]]:
+    """The environment's objects and containers, the nearest first: the path, the object, and what it holds."""
+    places: list[tuple[Path, Any, Any]] = [((), env, vars(env))]
     seen = {id(vars(env))}
-    for path, place in places:
+    for path, _, place in places:
         for key, value in _items(place):
             inner = _contents(value)
             if inner is not None and id(inner) not in seen and len(inner) <= _LONGEST_PLACE:
                 seen.add(id(inner))
-                places.append(((*path, key), inner))
+                places.append(((*path, key), value, inner))
         if len(places) >= _MOST_PLACES:
             break
     return places
 
 
 def _contents(obj: Any) -> Any:
-    if type(obj) in (list, dict):
+    if isinstance(obj, (list, dict, tuple)):
         return obj
-    if not type(obj).__dictoffset__ or isinstance(obj, (type, types.FunctionType, gym.Space, *OPAQUE)):
+    if not type(obj).__dictoffset__ or isinstance(obj, _NO_SETTINGS):
         return None
     return object.__getattribute__(obj, "__dict__")
 
@@ -128,8 +209,19 @@ def _values(place: Any) -> Any:
     return place.values() if isinstance(place, dict) else place
 
 
-def _is_plain(value: Any) -> bool:
-    """Data or a function. Other objects, such as the window that ``render`` opens, stay with their owner."""
-    if type(value) in (list, tuple, set, dict):
-        return all(map(_is_plain, _values(value)))
-    return value is None or isinstance(value, (*_SCALARS, np.ndarray, types.FunctionType))
+def _mark(data: Any) -> Any:
+    """Something to compare that changes when the data is written into."""
+    if isinstance(data, np.ndarray):
+        return data.tobytes()
+    return data.copy() if isinstance(data, set) else list(map(id, _values(data)))
+
+
+def _differ(value: Any, built: Any) -> bool:
+    """Containers of one shape do not: their entries are compared one by one."""
+    if type(value) is not type(built):
+        return True
+    if isinstance(value, types.FunctionType):
+        return value.__code__ is not built.__code__
+    if isinstance(value, list | dict) and len(value) <= _LONGEST_PLACE:
+        return dict(_items(value)).keys() != dict(_items(built)).keys()
+    return _mark(value) != _mark(built) if isinstance(value, np.ndarray) else repr(value) != repr(built)

@@ -15,6 +15,7 @@ from sb3_xrl.rewards.contract import NAMES_ATTRIBUTE
 from sb3_xrl.shapley import noise
 from sb3_xrl.shapley.lanes import SeparateLanes, actions_by_lane
 from sb3_xrl.shapley.policies import Memory, Turn
+from sb3_xrl.shapley.recall import Recall
 from sb3_xrl.shapley.record import Mismatch, Transition, digest_of, global_state, record_step
 from sb3_xrl.shapley.rollouts import Engine, State
 from sb3_xrl.shapley.simulation import CycleSimulation, Simulation, layer_with
@@ -24,7 +25,6 @@ from sb3_xrl.shapley.verify import Check, find_fault
 from sb3_xrl.shapley.workers import run_all
 
 WAYS = ("batch", "snapshot", "capture", "replay")
-ROUNDING = 1e-9
 _LARGEST_KEPT_STATE = 1024
 _STATES_PER_CHECK = 8
 
@@ -55,8 +55,11 @@ def ways_for(simulation: Simulation, fastest: str = "batch") -> list[Way]:
 class Ladder:
     """The ways that have not failed yet, and why the others did."""
 
-    def __init__(self, ways: list[Way], faults: dict[str, str] | None = None) -> None:
-        self.ways, self.faults = list(ways), dict(faults or {})
+    def __init__(self, ways: list[Way]) -> None:
+        self.ways = ways
+        self.faults: dict[str, str] = {}
+        # A copy of all the environment's attributes lacked some of its state.
+        self.is_partly_outside = False
 
     def climb(self, attempt: Callable[[Way], Any]) -> Any:
         """The result of the first way that works."""
@@ -69,6 +72,7 @@ class Ladder:
                 self.ways = [other for other in self.ways if other.name != way.name]
             except Mismatch as fault:
                 self.faults[way.name] = str(fault)
+                self.is_partly_outside |= way == Way("capture")
                 del self.ways[0]
             if way.name in ("batch", "snapshot") and all(other.name != way.name for other in self.ways):
                 message = f"The environment's {way.name} methods are not used: {self.faults[way.name]}."
@@ -93,31 +97,41 @@ class Episode:
     is_in_sight: bool = False
 
     def play(
-        self, engine: Engine, simulation: Simulation, memory: Memory, seed: int, way: Way
+        self,
+        engine: Engine,
+        simulation: Simulation,
+        memory: Memory,
+        seed: int,
+        way: Way,
+        n_steps: int | None = None,
     ) -> Iterator[None]:
         """Play to the end with everyone present, pausing in each state in which someone chooses an action."""
         team, ambient = engine.team, engine.bench.ambient
         self.components |= dict.fromkeys(getattr(simulation.env.unwrapped, NAMES_ATTRIBUTE, ()))
         self.is_in_sight = is_in_sight(way.name, simulation)
         lanes = SeparateLanes([simulation], ambient, [None])
+        recall = Recall(team, ambient)
         for step in engine.steps():
-            if simulation.is_over:
-                return
+            if simulation.is_over or step == n_steps:
+                break
             if simulation.due:
                 yield
             if engine.peeks is not None:
                 engine.peeks.check(simulation.env)
-            team.check_functions(simulation, ambient)
+            recall.note(simulation, step)
             turn = Turn(lanes, noise.mix(np.array([seed]), step), memory, np.zeros(1, dtype=bool), ambient)
             (actions,) = actions_by_lane(team.ask_policies(turn, lanes.due()), 1)
             self.transitions.append(record_step(simulation, actions, ambient, way.name == "batch")[0])
             for agent in team.paid:
                 self.components |= dict.fromkeys(simulation.components.get(agent, ()))
+        recall.check()
 
     def verify(self, engine: Engine, n_jobs: int | None) -> None:
         size = len(self.states) if self.transitions[0].observations is not None else _STATES_PER_CHECK
+        components = tuple(self.components) if engine.team.splits_reward else ()
         checks = [
-            Check(self.states[i : i + size], self.transitions) for i in range(0, len(self.states), size)
+            Check(self.states[i : i + size], self.transitions, components)
+            for i in range(0, len(self.states), size)
         ]
         for fault in list(run_all(find_fault, engine, checks, n_jobs)):
             if fault is not None:
@@ -136,11 +150,6 @@ class Episode:
         """(steps, agents)."""
         agents = range(len(team.ids))
         return np.array([[step.rewards.get(agent, 0.0) for agent in agents] for step in self.transitions])
-
-    def is_zero_sum(self, team: Team) -> bool:
-        """Whether the agents whose rewards are added up were paid, but only what they took from each other."""
-        paid = self.rewards(team)[:, team.paid]
-        return bool(paid.any() and np.abs(paid.sum(axis=1)).max() <= ROUNDING * np.abs(paid).max())
 
     def fields(self, team: Team) -> dict[str, Any]:
         """What the result says of the episode itself."""
@@ -174,13 +183,11 @@ def play_episode(
 ) -> Episode:
     """Play an episode on a scratch environment, and keep its first ``n_states`` states, verified."""
     ambient, episode, memory = engine.bench.ambient, Episode(), engine.team.first_memory()
-    ambient.reseed(seed, range(len(ambient.generators)))
+    ambient.reseed_all(seed)
     start = Start(seed, copy.deepcopy(options), scramble=True)
     simulation = start.prepare(None, engine.bench)
     start = start.record(simulation, ambient)[0]
-    for _ in episode.play(engine, simulation, memory, seed, way):
-        if len(episode.transitions) == n_steps and way.name != "batch":
-            break
+    for _ in episode.play(engine, simulation, memory, seed, way, None if way.name == "batch" else n_steps):
         if n_states is None or len(episode.states) < n_states:
             episode.look(simulation, with_frames)
             episode.states.append(take_state(way, simulation, memory, start, episode.transitions))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 import os
 from collections.abc import Callable, Mapping
@@ -13,8 +14,10 @@ from pettingzoo.utils.wrappers import BaseParallelWrapper, BaseWrapper
 
 from sb3_xrl.agents.arena import require_count
 from sb3_xrl.agents.capture import Copier, environment_maker
+from sb3_xrl.agents.randomness import kept_global_random_state
 from sb3_xrl.results import ShapleyValues
-from sb3_xrl.shapley.edits import Edited, Edits
+from sb3_xrl.shapley.absence import check_known_no_ops
+from sb3_xrl.shapley.edits import Edits
 from sb3_xrl.shapley.episodes import WAYS, Episode, Ladder, play_episode, ways_for
 from sb3_xrl.shapley.estimators import DEFAULT_BUDGET, Plan
 from sb3_xrl.shapley.generators import Ambient, code_of
@@ -22,6 +25,8 @@ from sb3_xrl.shapley.live import Live
 from sb3_xrl.shapley.peeking import Peeks
 from sb3_xrl.shapley.rollouts import Engine
 from sb3_xrl.shapley.run import Run
+from sb3_xrl.shapley.sight import refuse_hidden_generators
+from sb3_xrl.shapley.snapshots import make_scratch
 from sb3_xrl.shapley.summaries import GlobalMean, local_fields
 from sb3_xrl.shapley.team import Team
 
@@ -90,14 +95,18 @@ class ShapleyExplainer:
         require_count(1, max_steps=max_steps)
         self._fastest_way = restore
         self.n_jobs = n_jobs
-        self._team = Team(self.env, policy, absent, players, reward, deterministic)
-        self._source, self._make = env, environment_maker(env)
+        self._team = Team(self.env, policy, absent, players, reward, deterministic, components)
+        self._source = env
+        self._copy_source()
         self._code = [*code_of(self.env), None if env is self.env else env]
-        self._live = Live(self.env, self._team, Ambient(self._code))
-        self._with_components, self._max_steps = components, int(max_steps)
-        self._edits = Edits(self.env)
-        if isinstance(self._make, Copier) and self._make.rebuilds:
-            self._edits.compare(self._make())
+        ambient = Ambient(self._code)
+        self._live = Live(self.env, self._team, ambient)
+        self._max_steps = int(max_steps)
+        if env is not self.env:
+            with ambient.kept():
+                if make_scratch(env).unwrapped is self.env.unwrapped:
+                    raise ValueError("env gave the same environment twice. It must make a new one each time.")
+        check_known_no_ops(self.env, self._team.absences, self._make, ambient)
         self._trial: Ladder | None = None
         self._settings = {
             "environment": str(self.env),
@@ -178,6 +187,7 @@ class ShapleyExplainer:
         with run.started(checkpoint, progress_bar):
             play = functools.partial(play_episode, run.engine, seed=seed, options=options, n_jobs=self.n_jobs)
             episode = ladder.climb(functools.partial(play, with_frames=frames))
+            self._refuse_hidden_generators(run.engine, ladder, options)
             (estimates,) = run.estimate([episode], [seed], share=1)
         fps = getattr(self.env, "metadata", {}).get("render_fps", 10) if frames else None
         fields = local_fields(estimates) | episode.fields(self._team)
@@ -249,11 +259,10 @@ class ShapleyExplainer:
     def _run(self, scope: str, plan: Plan, tolerance: float | None, seed: int | None, **more: Any) -> Run:
         seed = int(np.random.default_rng().integers(2**31)) if seed is None else seed
         require_count(0, seed=seed)
-        self._edits.collect()
         self._note_unused_environment()
         turns_per_step = len(self._team.ids) if isinstance(self.env, AECEnv) else 1
         engine = Engine(
-            Edited(self._make, dict(self._edits.made)) if self._edits.made else self._make,
+            self._edits.apply_to(self._make),
             self._code,
             self._team,
             self._max_steps,
@@ -268,12 +277,18 @@ class ShapleyExplainer:
             "tolerance": tolerance,
             "seed": int(seed),
         }
-        return Run(engine, plan, self._settings | own | more, self.n_jobs, self._with_components)
+        return Run(engine, plan, self._settings | own | more, self.n_jobs)
 
     def _note_unused_environment(self) -> None:
         """Scratch environments start as the user's was before its first reset, which may leave traces."""
-        if self._live.start is None:
-            self._make = environment_maker(self._source)
+        if self._live.start is None and self._source is self.env:
+            self._copy_source()
+
+    def _copy_source(self) -> None:
+        self._make, self._edits = environment_maker(self._source), Edits(self.env)
+        if isinstance(self._make, Copier) and self._make.rebuilds:
+            with kept_global_random_state():
+                self._edits.compare(self._make())
 
     def _ladder(self) -> Ladder:
         return Ladder(ways_for(self._live.simulation, self._fastest_way))
@@ -285,8 +300,13 @@ class ShapleyExplainer:
             options = self._live.start.options if self._live.start else None
             limits: dict[str, Any] = {"n_states": _TRIAL_STATES, "n_steps": _TRIAL_STEPS}
             trial.climb(functools.partial(play_episode, engine, seed=0, options=options, **limits))
+            self._refuse_hidden_generators(engine, trial, options)
             self._trial = trial
-        return Ladder(self._trial.ways, self._trial.faults)
+        return copy.deepcopy(self._trial)
+
+    def _refuse_hidden_generators(self, engine: Engine, ladder: Ladder, options: dict | None) -> None:
+        if ladder.ways[0].name != "batch":  # a batch is handed its generators
+            refuse_hidden_generators(engine, self.env, options, ladder.is_partly_outside)
 
     def reset(self, seed: int | None = None, options: dict | None = None) -> Any:
         """Reset the live environment."""

@@ -10,7 +10,7 @@ import pickle
 import random
 import sys
 import types
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -31,6 +31,11 @@ _LIBRARIES = sys.stdlib_module_names | {
     *("numpy", "scipy", "torch", "numba", "pandas", "matplotlib", "pygame", "pymunk", "pytest", "_pytest"),
     *("gymnasium", "pettingzoo", "supersuit", "mpe2", "stable_baselines3", "sb3_contrib", "sb3_xrl"),
 }
+# These hold state in C, but no generator.
+_PHYSICS = {"pymunk", "Box2D", "mujoco"}
+_WITHOUT_CHANCE = _PHYSICS | {"pygame", "pyglet", "matplotlib", "PIL", "shapely"}
+# The standard library's ways to reach compiled code and other programs.
+_DOORS = {"ctypes", "_ctypes", "_random", "_socket", "subprocess", "multiprocessing"}
 
 
 def get_state(generator: Any) -> bytes:
@@ -117,10 +122,26 @@ def world_generators(env: Any) -> list[Any]:
     return [part for part in parts if isinstance(part, GENERATORS) and id(part) not in of_spaces]
 
 
-def holds_foreign_objects(env: Any) -> bool:
-    """Whether it holds compiled objects of an unknown package, inside which a generator could not be found."""
-    kinds = {type(obj) for obj in walk([env], in_code=False)}
-    return any(not _is_library(base.__module__) for kind in kinds for base in compiled_bases(kind))
+def foreign_objects(env: Any) -> list[Any]:
+    """Its objects of unknown compiled code, inside which a generator could not be found."""
+    parts = walk([env], in_code=False, skip=lambda part: package_of(type(part)) in _WITHOUT_CHANCE)
+    return [part for part in parts if _is_foreign(type(part))]  # type: ignore[arg-type]
+
+
+def holds_known_physics(env: Any) -> bool:
+    return any(package_of(type(part)) in _PHYSICS for part in walk([env], in_code=False))
+
+
+@functools.lru_cache(maxsize=1024)
+def _is_foreign(kind: type) -> bool:
+    if package_of(kind) in _DOORS or kind.__name__ in ("SwigPyObject", "PyCapsule"):
+        return True
+    packages = set(map(package_of, compiled_bases(kind)))
+    return not issubclass(kind, (*GENERATORS, type)) and bool(packages - _LIBRARIES or packages & _DOORS)
+
+
+def package_of(kind: type) -> str:
+    return str(kind.__module__).partition(".")[0]
 
 
 def code_of(env: Any) -> list[Any]:
@@ -152,10 +173,14 @@ class Ambient:
         for index, state in states.items():
             set_state(self.generators[index], state)
 
-    def reseed(self, seed: int, indices: Iterable[int] | None = None) -> None:
-        """Reseed the generators in use, or those given."""
-        for index in self.in_use if indices is None else indices:
+    def reseed(self, seed: int) -> None:
+        """Reseed the generators in use."""
+        for index in self.in_use:
             reseed(self.generators[index], seed, -1 - index)
+
+    def reseed_all(self, seed: int) -> None:
+        for index, generator in enumerate(self.generators):
+            reseed(generator, seed, -1 - index)
 
     @contextmanager
     def kept(self) -> Iterator[None]:
@@ -167,7 +192,7 @@ class Ambient:
             self.set_states(states)
 
 
-def walk(roots: list[Any], in_code: bool) -> Iterator[Any]:
+def walk(roots: list[Any], in_code: bool, skip: Callable[[Any], bool] | None = None) -> Iterator[Any]:
     """Every object that the roots reach, in a repeatable order; ``in_code``, through classes and globals too."""
     seen: dict[int, Any] = {}
     stack = roots[::-1]
@@ -175,8 +200,9 @@ def walk(roots: list[Any], in_code: bool) -> Iterator[Any]:
         obj = stack.pop()
         if type(obj) not in _ATOMS and id(obj) not in seen and not isinstance(obj, OPAQUE):
             seen[id(obj)] = obj
-            yield obj
-            stack += reversed(_parts(obj, in_code))
+            if skip is None or not skip(obj):
+                yield obj
+                stack += reversed(_parts(obj, in_code))
 
 
 def _parts(obj: Any, in_code: bool) -> list[Any]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
 
@@ -14,7 +13,6 @@ from sb3_xrl.agents import Agent
 from sb3_xrl.shapley import noise
 from sb3_xrl.shapley.generators import Ambient
 from sb3_xrl.shapley.lanes import Lanes, Move, as_batch, as_list, map_arrays
-from sb3_xrl.shapley.record import digest
 from sb3_xrl.shapley.simulation import copy_action
 
 Memory = dict[int, np.ndarray]
@@ -124,6 +122,11 @@ class BatchActor:
             moves.append(Move(agent, lanes, np.asarray(actions)))
         return moves
 
+    def answer(self, agent: Hashable, observation: Any) -> Any:
+        """The action for one observation, under fixed noise."""
+        uniform = None if self._deterministic else np.full((1, getattr(self.policy, "noise_size", 1)), 0.5)
+        return np.asarray(self.policy.act_batch(agent, as_batch([observation]), uniform))
+
 
 class FunctionActor:
     """``function(agent, observation) -> action``."""
@@ -144,19 +147,6 @@ class FunctionActor:
                 actions.append(copy_action(self.function(self._ids[agent], observation)))
             moves.append(Move(agent, lanes, actions))
         return moves
-
-    def check_repeats(self, agent: int, observation: Any, ambient: Ambient) -> None:
-        """Rollouts share one function, so a memory of its own would mix them up."""
-        answers = set()
-        for _ in range(2):
-            with ambient.kept():
-                answers.add(digest(self.function(self._ids[agent], copy.deepcopy(observation))))
-        if len(answers) > 1:
-            raise ValueError(
-                f"{self.function!r} gave {self._ids[agent]!r} two different actions for one observation and seed. "
-                "It must keep no memory (pass a recurrent SB3 model, or stack frames in a wrapper), and must "
-                "draw random numbers from a generator that outlives the call."
-            )
 
 
 def make_policies(policy: Any, env: Any, deterministic: bool) -> list[Actor]:

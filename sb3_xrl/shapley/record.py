@@ -24,6 +24,7 @@ class Transition(NamedTuple):
     :param ambient: the earlier state of each shared generator that the step drew from
     :param digest: of the rewards, and of what the agents saw next
     :param observations: what they saw next, kept only for checking a batch
+    :param components: of each agent's reward; likewise
     """
 
     actions: dict[int, Any]
@@ -31,6 +32,7 @@ class Transition(NamedTuple):
     digest: bytes
     rewards: dict[int, float]
     observations: dict[int, Any] | None
+    components: dict[int, dict[str, float]]
 
 
 def digest(value: Any) -> bytes:
@@ -75,8 +77,9 @@ def record_step(
     before = ambient.states()
     outcome = simulation.step(actions)
     seen = copy.deepcopy(simulation.observations) if keep_observations else None
+    parts = {agent: dict(each) for agent, each in simulation.components.items()} if keep_observations else {}
     drawn = ambient.moved_from(before)
-    return Transition(actions, drawn, digest_of(simulation), simulation.rewards, seen), outcome
+    return Transition(actions, drawn, digest_of(simulation), simulation.rewards, seen, parts), outcome
 
 
 def follow(simulation: Simulation, transitions: Iterable[Transition], ambient: Ambient) -> None:

@@ -116,6 +116,7 @@ class Engine:
         return BatchLanes(batch, len(states), self.batch_maker.possible_agents, n_parts)
 
     def roll_out(self, unit: Unit) -> Payoffs:
+        """The columns are the team's return, its components, and last the team's ``gap``."""
         ambient = self.bench.ambient
         try:
             # Each failure finds one more shared generator in use.
@@ -143,6 +144,7 @@ class Engine:
             a: np.concatenate([state.memory[a] for state in unit.states]) for a in unit.states[0].memory
         }
         returns = np.zeros((n_lanes, 1 + len(unit.components)))
+        own = np.zeros((n_lanes, len(team.ids)))
         latest: list[dict[int, Any]] = [{} for _ in range(n_lanes)]
         for step in self.steps():
             # A generator in use nearly always shows itself at once, so later steps need not look.
@@ -154,10 +156,11 @@ class Engine:
             turn = Turn(lanes, noise.mix(unit.seeds, step), memory, sampled, ambient)
             stepped, rewards = lanes.step(team.act(turn, present, latest), turn.seeds)
             returns[stepped] += team.earn(rewards)
+            own[stepped] += rewards[..., 0]
             if team.has_imitators and self.turns_per_step == 1:  # agents that act together copy the same step
                 latest = [{} for _ in range(n_lanes)]
         sampled[~sampled] = [has_drawn(lane) for lane in np.flatnonzero(~sampled).tolist()]
-        return Payoffs(returns, sampled)
+        return Payoffs(np.column_stack([returns, team.gap(own)]), sampled)
 
     def _try_directly(self, unit: Unit, present: np.ndarray) -> Payoffs | None:
         team, ambient, rngs = self.team, self.bench.ambient, generators.Seeded(unit.seeds)
@@ -169,7 +172,8 @@ class Engine:
             ambient.in_use += drawn
             return None
         sampled = np.array([rngs.has_drawn(lane) for lane in range(len(present))])
-        return Payoffs(team.earn(with_totals(parts, len(unit.components))), sampled)
+        own = with_totals(parts, len(unit.components))
+        return Payoffs(np.column_stack([team.earn(own), team.gap(own[..., 0])]), sampled)
 
     def _open_separate(self, unit: Unit, present: np.ndarray) -> tuple[Lanes, Callable[[int], bool]]:
         """The lanes, and a function that says whether one has drawn from its own generators."""

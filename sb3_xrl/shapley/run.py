@@ -14,26 +14,21 @@ from tqdm.auto import tqdm
 
 from sb3_xrl.results import ShapleyValues
 from sb3_xrl.shapley.checkpoint import Checkpoint
-from sb3_xrl.shapley.episodes import ROUNDING, Episode
+from sb3_xrl.shapley.episodes import Episode
 from sb3_xrl.shapley.estimators import Estimate, Plan
 from sb3_xrl.shapley.record import digest
 from sb3_xrl.shapley.rollouts import Engine
 from sb3_xrl.shapley.scheduler import Job, Scheduler
 
 _BAR = "{desc}: {percentage:3.0f}%|{bar}| [{elapsed}<{remaining}]"
+_ROUNDING = 1e-6  # rewards may be float32
 
 
 class Run:
-    """
-    :param settings: what the result records, and what a checkpoint must match
-    :param with_components: whether to split the credit by reward component, where there are any
-    """
+    """:param settings: what the result records, and what a checkpoint must match"""
 
-    def __init__(
-        self, engine: Engine, plan: Plan, settings: dict[str, Any], n_jobs: int | None, with_components: bool
-    ) -> None:
+    def __init__(self, engine: Engine, plan: Plan, settings: dict[str, Any], n_jobs: int | None) -> None:
         self.engine, self.plan, self.settings, self._n_jobs = engine, plan, settings, n_jobs
-        self._with_components = with_components and bool(engine.team.paid)
         self._components: dict[str, None] = {}
         self._methods: set[str] = set()
         self._n_rollouts, self._is_exact = 0, True
@@ -70,12 +65,12 @@ class Run:
             jobs += [
                 Job(state, (seed, state.step, 1), share / len(episode.states)) for state in episode.states
             ]
-            self._components |= episode.components if self._with_components else {}
+            self._components |= episode.components if self.engine.team.splits_reward else {}
         estimates = self._scheduler.estimate(jobs, tuple(self._components))
         self._methods |= {each.method for each in estimates}
         self._n_rollouts += sum(each.n_rollouts for each in estimates)
         self._is_exact &= all(each.exact for each in estimates) and all(e.is_in_sight for e in episodes)
-        self._refuse_opposed_sides(episodes, estimates)
+        self._refuse_opposed_sides()
         remaining = iter(estimates)
         return [[next(remaining) for _ in episode.states] for episode in episodes]
 
@@ -101,16 +96,19 @@ class Run:
             **fields,
         )
 
-    def _refuse_opposed_sides(self, episodes: Sequence[Episode], estimates: list[Estimate]) -> None:
-        team = self.engine.team
-        if sizes := [np.abs(each.rewards(team)).max() for each in episodes if each.is_zero_sum(team)]:
-            largest = max(np.abs(each.values).max() for each in estimates)
-            if largest <= ROUNDING * max(sizes):
-                raise ValueError(
-                    "The players' rewards cancel, as those of opponents do, so every value would be 0. Pick a "
-                    f"side, as in players=[{team.ids[team.paid[0]]!r}], or say whose reward to explain, as in "
-                    f"reward={team.ids[team.paid[0]]!r} (on the command line, --player or --reward)."
-                )
+    def _refuse_opposed_sides(self) -> None:
+        team, scheduler = self.engine.team, self._scheduler
+        is_zero_sum = scheduler.sizes[0] < _ROUNDING * scheduler.sizes[1]
+        # In a single state, a true team too may be sure of its return, whoever ends up with it.
+        is_constant_sum = (
+            self.settings["scope"] != "state" and scheduler.swings[0] < _ROUNDING * scheduler.swings[1]
+        )
+        if is_zero_sum or (is_constant_sum and scheduler.swings[1] > _ROUNDING * scheduler.sizes[1]):
+            raise ValueError(
+                "The players' rewards cancel, as those of opponents do, so every value would be 0. Pick a "
+                f"side, as in players=[{team.ids[team.paid[0]]!r}], or say whose reward to explain, as in "
+                f"reward={team.ids[team.paid[0]]!r} (on the command line, --player or --reward)."
+            )
 
     def _weights(self) -> str:
         models = self.engine.team.models

@@ -39,6 +39,9 @@ class Scheduler:
         self._checkpoint, self._advance = checkpoint, advance
         self._n_units = 0
         self._unshown = np.zeros(0)
+        self._is_confirmed = False
+        # Of the team's return and of its ``gap``: the largest size, and the widest range within one state.
+        self.sizes, self.swings = np.zeros(2), np.zeros(2)
 
     def estimate(self, jobs: list[Job], components: tuple[str, ...]) -> list[Estimate]:
         """Each state's estimate. The states must all be restored in one way."""
@@ -78,10 +81,13 @@ class Scheduler:
             # A rollout that drew no random number will not be repeated.
             once = budget if self._plan.method == "paired" else 2**self._plan.n_players
             self._show(jobs, owners[part], np.where(payoffs.sampled, 1 / budget, 1 / min(once, budget)))
-        values, sampled = (
-            np.split(np.concatenate(a), np.cumsum(counts)[:-1]) for a in zip(*answers, strict=True)
-        )
-        return dict(zip(requests, map(Payoffs, values, sampled), strict=True))
+        values, sampled = map(np.concatenate, zip(*answers, strict=True))
+        edges, outer = np.cumsum([0, *counts]), values[:, [0, -1]]
+        swings = np.maximum.reduceat(outer, edges[:-1]) - np.minimum.reduceat(outer, edges[:-1])
+        self.swings = np.maximum(self.swings, swings.max(axis=0))
+        self.sizes = np.maximum(self.sizes, np.abs(outer).max(axis=0))
+        own = map(slice, edges[:-1].tolist(), edges[1:].tolist())
+        return {index: Payoffs(values[p, :-1], sampled[p]) for index, p in zip(requests, own, strict=True)}
 
     def _show(self, jobs: list[Job], indices: list[int], fractions: np.ndarray) -> None:
         shares = np.bincount(indices, fractions, len(jobs)) * [job.weight for job in jobs]
@@ -105,7 +111,20 @@ class Scheduler:
             yield stored
         played = run_all(Engine.roll_out, self._engine, units[position:], self._n_jobs)
         for payoffs, unit in zip(played, units[position:], strict=True):
+            self._confirm(unit, payoffs)
             if checkpoint:
                 checkpoint.put(self._n_units, unit, payoffs)
             self._n_units += 1
             yield payoffs
+
+    def _confirm(self, unit: Unit, payoffs: Payoffs) -> None:
+        """Play the first rollouts that seem free of chance again: they go where the real episode did not."""
+        if self._is_confirmed or payoffs.sampled.all() or isinstance(unit.states[0].snapshot, BatchState):
+            return
+        self._is_confirmed = True
+        if not np.allclose(payoffs.values, self._engine.roll_out(unit).values):
+            raise ValueError(
+                "The same rollouts gave other returns when they were played again, so nothing was estimated. The "
+                "environment, the policies and the reward function must draw random numbers from a generator that "
+                "outlives the call, such as self.np_random, and the last two must keep no memory."
+            )

@@ -25,7 +25,7 @@ def layers(env: Any) -> Iterator[Any]:
 
 def layer_with(env: Any, *methods: str) -> Any:
     """The outermost layer whose own class has these methods, or None. Wrappers forward any attribute."""
-    return next((layer for layer in layers(env) if all(hasattr(type(layer), m) for m in methods)), None)
+    return next((each for each in layers(env) if all(getattr(type(each), m, None) for m in methods)), None)
 
 
 def copy_action(action: Any) -> Any:
@@ -87,9 +87,11 @@ class Simulation:
             if (mask := find_mask(observation, infos.get(agent))) is not None:
                 self.masks[number] = mask
 
-    def _filler(self, agent: Any) -> Any:
-        """An action for a dead agent that black_death still asks for, and drops."""
-        return copy.deepcopy(self.env.action_space(agent)).sample()
+    def any_action(self, number: int) -> Any:
+        """A legal action that nothing depends on, as for a dead agent that black_death asks for and drops."""
+        space, mask = copy.deepcopy(self.env.action_space(self.ids[number])), self.masks.get(number)
+        space.seed(0)
+        return space.sample(np.asarray(mask, np.int8) if mask is not None and space.shape == () else None)
 
 
 class ParallelSimulation(Simulation):
@@ -102,7 +104,7 @@ class ParallelSimulation(Simulation):
     def step(self, actions: dict[int, Any], watched: Container[int] | None = None) -> Any:
         named = {self.ids[number]: copy_action(action) for number, action in actions.items()}
         if self._living is not None:
-            named |= {agent: self._filler(agent) for agent in self.env.agents if agent not in named}
+            named |= {a: self.any_action(self.numbers[a]) for a in self.env.agents if a not in named}
         outcome = observations, rewards, terminated, truncated, infos = self.env.step(named)
         self._note_rewards(rewards, infos)
         self._note_state(observations, terminated, truncated, infos)
@@ -163,7 +165,8 @@ class TurnSimulation(Simulation):
         if self.numbers[agent] in actions:
             env.step(copy_action(actions[self.numbers[agent]]))
         else:
-            env.step(None if env.terminations[agent] or env.truncations[agent] else self._filler(agent))
+            has_left = env.terminations[agent] or env.truncations[agent]
+            env.step(None if has_left else self.any_action(self.numbers[agent]))
         self._note_rewards(env.rewards, env.infos)
         # An info outlives the turn that wrote it, while the reward is cleared.
         found, self.components = self.components, {}

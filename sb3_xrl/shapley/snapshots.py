@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import os
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -17,7 +18,7 @@ from sb3_xrl.shapley.edits import Edited
 from sb3_xrl.shapley.generators import Ambient
 from sb3_xrl.shapley.particles import Particles
 from sb3_xrl.shapley.record import Mismatch, Transition, digest_of, follow
-from sb3_xrl.shapley.simulation import Simulation, layer_with, layers, simulate
+from sb3_xrl.shapley.simulation import Simulation, find_mask, layer_with, layers, simulate
 
 SNAPSHOT_METHODS = ("get_state", "set_state")
 
@@ -38,6 +39,8 @@ class Bench(NamedTuple):
 
 
 def make_scratch(make: Callable[..., Any], slot: Slot | None = None) -> Any:
+    # Otherwise pygame, once started, makes the whole process ignore SIGTERM.
+    os.environ.setdefault("SDL_NO_SIGNAL_HANDLERS", "1")
     env = make(slot.shells) if slot and isinstance(make, Copier | Edited) else make()
     for layer in layers(env):
         if vars(layer).get("render_mode") == "human":
@@ -98,6 +101,8 @@ class BatchState:
     def __init__(self, simulation: Simulation) -> None:
         if (source := batch_source(simulation.env)) is None:
             raise Mismatch("the environment was changed after it was wrapped")
+        if any(find_mask(simulation.observations[agent], None) is None for agent in simulation.masks):
+            raise Mismatch("its action masks are in the infos, which a batch does not give")
         self.state = copy.deepcopy(source.get_state())
         self.rng = copy.deepcopy(getattr(source, "np_random", None))
 
@@ -160,7 +165,6 @@ class Replayed(NamedTuple):
         return simulation, generators.own_generators(simulation.env)
 
 
-Snapshot = Captured | OwnSnapshot | Replayed
 TAKERS: dict[str, Callable[[Simulation], Any]] = {
     "batch": BatchState,
     "snapshot": OwnSnapshot,
@@ -172,7 +176,7 @@ def is_in_sight(way: str, simulation: Simulation) -> bool:
     """Whether every generator that the environment has can be found, so that none moving means no chance."""
     if way == "batch":  # a batch is handed its generators
         return True
-    if way == "replay" or generators.holds_foreign_objects(simulation.env):
+    if way == "replay" or generators.foreign_objects(simulation.env):
         return False
     if way == "snapshot":
         try:

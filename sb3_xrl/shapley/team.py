@@ -9,17 +9,22 @@ import numpy as np
 from gymnasium import spaces
 
 from sb3_xrl.shapley.absence import Fixed, SwitchedOff, Teammate, make_absences
-from sb3_xrl.shapley.generators import Ambient
 from sb3_xrl.shapley.lanes import Move, actions_by_lane
-from sb3_xrl.shapley.policies import Actor, BatchActor, FunctionActor, Memory, ModelActor, Turn, make_policies
-from sb3_xrl.shapley.simulation import Simulation
+from sb3_xrl.shapley.policies import Actor, BatchActor, Memory, ModelActor, Turn, make_policies
 
 
 class Team:
     """See :class:`~sb3_xrl.shapley.ShapleyExplainer` for the arguments."""
 
     def __init__(
-        self, env: Any, policy: Any, absent: Any, players: Any, reward: Any, deterministic: bool
+        self,
+        env: Any,
+        policy: Any,
+        absent: Any,
+        players: Any,
+        reward: Any,
+        deterministic: bool,
+        components: bool,
     ) -> None:
         self.ids: list[Hashable] = list(env.possible_agents)
         groups = _groups(players, self.ids)
@@ -43,6 +48,7 @@ class Team:
         self.reward = reward
         # The agents whose rewards are added up; none if a function computes the team's.
         self.paid = _paid_agents(reward, self.ids, members)
+        self.splits_reward = components and bool(self.paid)
         self.idle_actions = self._idle_actions(env) if deterministic and self.paid else None
 
     def _idle_actions(self, env: Any) -> np.ndarray | None:
@@ -120,19 +126,17 @@ class Team:
                 wanted.setdefault(self.policies[agent], {})[agent] = lanes
         return wanted
 
-    def check_functions(self, simulation: Simulation, ambient: Ambient) -> None:
-        """Refuse functions that do not repeat their answer."""
-        for agent in simulation.due:
-            for actor in (self.policies[agent], self.absences.get(agent)):
-                if isinstance(actor, FunctionActor):
-                    actor.check_repeats(agent, simulation.observations[agent], ambient)
-
     def earn(self, rewards: np.ndarray) -> np.ndarray:
         """The team's reward, (lanes, columns), from the agents', (lanes, agents, columns)."""
         if self.paid:
             return rewards[:, self.paid].sum(axis=1) / (len(self.paid) if self.reward == "mean" else 1)
         by_agent = [dict(zip(self.ids, row, strict=True)) for row in rewards[..., 0].tolist()]
         return np.array([float(self.reward(each)) for each in by_agent]).reshape(-1, 1)
+
+    def gap(self, returns: np.ndarray) -> np.ndarray:
+        """From the agents' returns, (lanes, agents): a number that moves when some gain at the others' cost."""
+        weights = np.sqrt(np.arange(len(self.paid)))
+        return (returns[:, self.paid] - returns[:, self.paid[:1]]) @ weights
 
 
 def _groups(players: Any, ids: list[Hashable]) -> dict[Hashable, list[Hashable]]:

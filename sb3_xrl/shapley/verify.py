@@ -14,10 +14,11 @@ from sb3_xrl.shapley.snapshots import BatchState
 
 
 class Check(NamedTuple):
-    """Some states of one episode, and its record."""
+    """Some states of one episode, its record, and the reward components that will be explained."""
 
     states: list[State]
     transitions: list[Transition]
+    components: tuple[str, ...]
 
 
 def find_fault(engine: Engine, check: Check) -> str | None:
@@ -48,15 +49,20 @@ def _check_batch(engine: Engine, check: Check) -> None:
     """To within rounding, since arrays of another length may be summed in another order."""
     transitions, agents = check.transitions, range(len(engine.team.ids))
     actions = [np.array([step.actions[agent] for step in transitions]) for agent in agents]
-    rewards = np.array([[step.rewards.get(agent, 0.0) for agent in agents] for step in transitions])
+    names = check.components
+    rewards = np.array([[_paid(step, agent, names) for agent in agents] for step in transitions])
+    paid_agents = engine.team.paid
     later = [step.observations or {} for step in transitions[:-1]]
     seen = [as_batch([observations[agent] for observations in later]) for agent in agents] if later else []
     rngs = [copy.deepcopy(state.snapshot.rng) or np.random.default_rng(0) for state in check.states]
-    lanes = engine.batch_lanes(check.states, rngs, np.zeros((len(rngs), len(agents)), dtype=bool), 0)
+    lanes = engine.batch_lanes(check.states, rngs, np.zeros((len(rngs), len(agents)), dtype=bool), len(names))
     steps, running = np.array([state.step for state in check.states]), np.arange(len(rngs))
     while len(running):
         _, paid = lanes.step([Move(agent, running, actions[agent][steps]) for agent in agents], steps)
-        _require_close(paid[..., 0], rewards[steps])
+        if paid.shape[2] != rewards.shape[2]:
+            raise Mismatch(f"its rewards are not split into the components {names}")
+        _require_close(paid[..., 0], rewards[steps, :, 0])
+        _require_close(paid[:, paid_agents], rewards[steps][:, paid_agents])
         goes_on = steps + 1 < len(transitions)
         if not np.array_equal(lanes.due()[running, 0], goes_on):
             raise Mismatch("it ended at another step than the real episode")
@@ -65,6 +71,11 @@ def _check_batch(engine: Engine, check: Check) -> None:
             real = map_arrays(lambda array, rows=steps: array[rows], seen[agent])
             map_arrays(_require_close, lanes.observations(agent, running), real)
         steps = steps + 1
+
+
+def _paid(step: Transition, agent: int, names: tuple[str, ...]) -> list[float]:
+    parts = step.components.get(agent, {})
+    return [step.rewards.get(agent, 0.0), *(parts.get(name, 0.0) for name in names)]
 
 
 def _require_close(found: np.ndarray, real: np.ndarray) -> None:

@@ -1,5 +1,7 @@
 """Real SB3 models, against their own ``predict``."""
 
+import itertools
+
 import numpy as np
 import pytest
 import torch as th
@@ -12,7 +14,7 @@ from stable_baselines3.common.vec_env import VecNormalize
 from sb3_xrl import ShapleyExplainer, train_team
 from sb3_xrl.marl import team_vec_env
 from tests.shapley.brute_force import advance, brute_force
-from tests.shapley.games import GLOVE_VALUES, Workshop, work
+from tests.shapley.games import GLOVE_VALUES, BatchMine, Workshop, work
 from tests.shapley.test_conformance import PREDATORS, first_legal, spread
 
 
@@ -164,7 +166,7 @@ def test_a_model_is_asked_once_per_step_for_all_rollouts():
     model.policy.action_net.register_forward_hook(lambda module, inputs, output: sizes.append(len(output)))
     result = ShapleyExplainer(Workshop(), model, 0).explain_episode()
     np.testing.assert_allclose(result.values[0], 3 * GLOVE_VALUES)
-    assert sizes == [3, 3, 3, 36, 24, 12]
+    assert sizes == [3, 3, 3, *[36, 24, 12] * 2]  # the real episode, the rollouts, and those again as a check
     assert model.policy.training
 
 
@@ -177,6 +179,34 @@ def test_a_function_with_a_memory_is_refused():
 
     with pytest.raises(ValueError, match="must keep no memory"):
         ShapleyExplainer(Workshop(), alternating, 0).explain_episode()
+
+
+class Tiring:
+    """It repeats its answer when asked twice in a row."""
+
+    is_tired = False
+
+    def __call__(self, agent, observation):
+        self.is_tired |= observation[0] >= 2
+        return int(not self.is_tired)
+
+
+class TiringBatch(Tiring):
+    def act_batch(self, agent, observations, noise):
+        return np.array([self(agent, each) for each in observations])
+
+
+@pytest.mark.parametrize("make", [Tiring, TiringBatch])
+def test_a_policy_that_remembers_an_event_is_refused(make):
+    with pytest.raises(ValueError, match="must keep no memory"):
+        ShapleyExplainer(BatchMine(), make(), 0).explain_episode()
+
+
+def test_a_reward_function_that_counts_steps_is_refused():
+    steps = itertools.count()
+    team = ShapleyExplainer(BatchMine(), work, reward=lambda rewards: rewards["a"] * 0.9 ** next(steps))
+    with pytest.raises(ValueError, match="must keep no memory"):
+        team.explain_episode()
 
 
 def test_a_function_that_reads_the_live_environment_is_refused():

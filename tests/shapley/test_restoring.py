@@ -56,6 +56,31 @@ def test_a_batch_that_differs_from_its_environment_is_not_used():
     np.testing.assert_allclose(result.values[-1], GLOVE_VALUES + Mine.WAGES)
 
 
+class SwapsComponents(BatchMine):
+    def make_batch(self, states, rngs, absent):
+        batch = super().make_batch(states, rngs, absent)
+        step = batch.step
+        batch.step = lambda actions: ((outcome := step(actions))[0][..., ::-1], outcome[1])
+        return batch
+
+
+class MustWork(BatchMine):
+    def reset(self, seed=None, options=None):
+        observations, infos = super().reset(seed)
+        return observations, infos | {"a": {"action_mask": np.array([0, 1], np.int8)}}
+
+
+@pytest.mark.parametrize(
+    ("make", "idle", "gloves", "wages"),
+    [(SwapsComponents, 0, GLOVE_VALUES, Mine.WAGES), (MustWork, "random", [0, 3, 3], [0, -2, 0])],
+)
+def test_a_batch_with_other_components_or_no_masks_is_not_used(make, idle, gloves, wages):
+    team = ShapleyExplainer(make(steps=1), work, {"a": idle, "b": 0, "c": 0})
+    with pytest.warns(UserWarning, match="batch methods are not used"):
+        result = team.explain_episode(budget=32)
+    np.testing.assert_allclose(result.component_values[0].T, [gloves, wages])
+
+
 class Forgetful(Workshop):
     """Its snapshot is wrong in one state alone, and that shows only at the episode's last step."""
 
@@ -134,6 +159,27 @@ def test_an_environment_that_cannot_be_copied_is_rebuilt_or_needs_a_factory():
     longer = Rebuildable(2)
     longer.steps = 4
     np.testing.assert_allclose(at_step_one(longer).explain().values, 3 * GLOVE_VALUES)
+
+
+def test_a_rebuilt_environment_gets_the_arrays_assigned_before_wrapping():
+    class Rebuildable(Workshop, EzPickle):
+        def __init__(self):
+            Workshop.__init__(self, steps=1)
+            EzPickle.__init__(self)
+            self.local, self.worth, self.bonus = threading.local(), np.ones(3), None
+
+        def earn(self, working):
+            return working @ (self.worth + (self.bonus or 0))
+
+    env = Rebuildable()
+    env.worth[0], env.bonus = 5, [0, 0, 2]
+    np.testing.assert_allclose(ShapleyExplainer(env, work, 0).explain_episode().values, [[5, 1, 3]])
+
+
+def test_a_function_that_returns_the_live_environment_is_refused():
+    env = Workshop()
+    with pytest.raises(ValueError, match="a new one each time"):
+        ShapleyExplainer(lambda: env, work, 0)
 
 
 def test_an_environment_that_nothing_reproduces_is_refused():
