@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -15,8 +15,8 @@ Arrays = dict[str, np.ndarray]
 _STEPS_DRAWN_AHEAD = 64
 
 
-def _joined(rows: Sequence[Arrays]) -> Arrays:
-    return {name: np.concatenate([row[name] for row in rows]) for name in rows[0]}
+def _joined(rows: Sequence[Arrays], names: Iterable[str]) -> Arrays:
+    return {name: np.concatenate([row[name] for row in rows]) for name in names}
 
 
 def _checked(env: TeamEnv, actions: np.ndarray, n_rows: int) -> np.ndarray:
@@ -36,7 +36,14 @@ class Batch:
     def __init__(
         self, env: TeamEnv, rows: Sequence[Arrays], rngs: Sequence[np.random.Generator], absent: np.ndarray
     ) -> None:
-        self._env, self._arrays, self._rngs = env, _joined(rows), list(rngs) if env.draws_per_step else []
+        self._env, self._rngs = env, list(rngs) if env.draws_per_step else []
+        self._arrays = _joined(rows, [name for name in rows[0] if name not in env.scenery])
+        if env.scenery:
+            # Hundreds of rows start from each state, and scenery is most of a state.
+            distinct = {id(row): row for row in rows}
+            scenes = {key: index for index, key in enumerate(distinct)}
+            self._arrays |= _joined(list(distinct.values()), env.scenery)
+            self._arrays["scenes"] = np.array([scenes[id(row)] for row in rows])
         self._absent = np.array(absent, dtype=bool, order="C")
         if len(rngs) != len(rows) or self._absent.shape != (len(rows), len(env.possible_agents)):
             raise ValueError("make_batch needs one generator, and one row of absent, for each state.")
@@ -60,7 +67,8 @@ class Batch:
 
     def keep(self, rows: np.ndarray) -> None:
         """Drop all but the rows with these indices."""
-        self._arrays = {name: array.take(rows, axis=0) for name, array in self._arrays.items()}
+        for name in self._arrays.keys() - self._env.scenery:
+            self._arrays[name] = self._arrays[name].take(rows, axis=0)
         self._absent, self._noise = self._absent.take(rows, axis=0), self._noise.take(rows, axis=0)
         self._rngs = self._rngs and [self._rngs[row] for row in rows]
 
@@ -81,7 +89,8 @@ class Vector:
     def __init__(self, env: TeamEnv, n_envs: int) -> None:
         self._env = env
         self._rngs = [np.random.default_rng() for _ in range(n_envs)]
-        self._arrays = _joined([env._first_state(self._rngs[0], {})] * n_envs)
+        first = env._first_state(self._rngs[0], {})
+        self._arrays = _joined([first] * n_envs, first)
         self._absent = np.zeros((n_envs, len(env.possible_agents)), dtype=bool)
 
     def reset(

@@ -36,6 +36,8 @@ class TeamEnv(ParallelEnv, ABC):
     action_names: tuple[str, ...]
     #: How many uniform numbers a step draws from ``np_random``.
     draws_per_step = 0
+    #: The arrays that no step changes. Rows of a batch share them, and its array "scenes" says which is whose.
+    scenery: tuple[str, ...] = ()
 
     def __init__(
         self, agents: list[str], observed: spaces.Box, max_cycles: int, render_mode: str | None

@@ -1,4 +1,5 @@
 import math
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -172,6 +173,28 @@ def test_fixed_tilts_get_there():
     while env.agents:
         observations, *_ = env.step({agent: policy(agent, seen) for agent, seen in observations.items()})
     assert env.state()[:, 0].tolist() == [0, 6, 15]
+
+
+@pytest.mark.parametrize("tilts", [[0, 6, 15], 4.5, {"antenna_0": 16}])
+def test_tilts_that_the_script_cannot_keep_are_refused(tilts):
+    with pytest.raises(ValueError, match="dict of them by agent"):
+        FixedTilts(tilts)
+
+
+def test_rows_of_a_batch_share_their_users():
+    env, states, rewards = AntennaTiltEnv(n_users=5000), [], []
+    for seed in (0, 1):
+        env.reset(seed=seed)
+        states.append(env.get_state())
+        rewards.append(env.step(dict.fromkeys(env.agents, KEEP))[1]["antenna_0"])
+    tracemalloc.start()
+    batch = env.make_batch(states * 100, [env.np_random] * 200, np.zeros((200, 3), dtype=bool))
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 3 * sum(array.nbytes for array in states[0].arrays.values())
+    batch.keep(np.array([3, 4, 199]))
+    parts, _ = batch.step(dict.fromkeys(env.agents, np.full(3, KEEP)))
+    assert parts[:, 0].sum(axis=1).tolist() == [rewards[1], rewards[0], rewards[1]]
 
 
 @pytest.mark.parametrize(

@@ -58,6 +58,7 @@ class AntennaTiltEnv(TeamEnv):
     metadata = {"name": "antenna_tilt_v0", "render_modes": ["rgb_array", "human"], "render_fps": 4}  # noqa: RUF012
     reward_component_names = ("outdoor", "indoor")
     action_names = ("tilt up", "keep", "tilt down")
+    scenery = ("users", "indoors", "levels", "elevations")
 
     def __init__(
         self,
@@ -173,4 +174,5 @@ class AntennaTiltEnv(TeamEnv):
 
 
 def _measure(arrays: Arrays, tilts: np.ndarray, absent: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    return kernels.measure(arrays["levels"], arrays["elevations"], arrays["indoors"], tilts, absent)
+    scenes = arrays["scenes"] if "scenes" in arrays else np.arange(len(tilts)) % len(arrays["levels"])
+    return kernels.measure(arrays["levels"], arrays["elevations"], arrays["indoors"], scenes, tilts, absent)

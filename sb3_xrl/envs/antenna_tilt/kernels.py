@@ -48,16 +48,21 @@ def receive(
 
 @njit(cache=True)
 def measure(
-    levels: np.ndarray, elevations: np.ndarray, indoors: np.ndarray, tilts: np.ndarray, absent: np.ndarray
+    levels: np.ndarray,
+    elevations: np.ndarray,
+    indoors: np.ndarray,
+    scenes: np.ndarray,
+    tilts: np.ndarray,
+    absent: np.ndarray,
 ) -> tuple[np.ndarray, np.ndarray]:
     """Each row's reports, (rows, antennas, 5), and the shares of all users served outdoors and indoors.
 
-    There is a row for each row of ``tilts``. The first three arrays have as many, or one for all.
+    ``scenes`` gives each row's index into the first three arrays.
     """
     n_rows, n_antennas = tilts.shape
     reports, served = np.zeros((n_rows, n_antennas, 5)), np.zeros((n_rows, 2))
     for row in range(n_rows):
-        own, report = row % len(levels), reports[row]
+        own, report = scenes[row], reports[row]
         antennas, sinr, rsrp, is_served = receive(levels[own], elevations[own], tilts[row], absent[row])
         for user, antenna in enumerate(antennas):
             if antenna != NOBODY:

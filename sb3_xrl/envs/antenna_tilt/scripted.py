@@ -18,6 +18,12 @@ class FixedTilts:
     """
 
     def __init__(self, tilts: int | Mapping[Hashable, int] = 4) -> None:
+        for tilt in tilts.values() if isinstance(tilts, Mapping) else [tilts]:
+            if np.ndim(tilt) or tilt not in range(MOST_TILT + 1):
+                raise ValueError(
+                    f"tilts must be a whole number of degrees from 0 to {MOST_TILT}, or a dict of them by agent; "
+                    f"got {tilts!r}."
+                )
         self.tilts = tilts
 
     def __call__(self, agent: Hashable, observation: np.ndarray) -> int:
