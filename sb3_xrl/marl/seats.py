@@ -12,6 +12,8 @@ from gymnasium.vector.utils import batch_space, create_empty_array, iterate
 from pettingzoo import AECEnv, ParallelEnv
 from pettingzoo.utils.conversions import aec_to_parallel, turn_based_aec_to_parallel
 
+from sb3_xrl.marl.steps import find_mask, is_finite, staying
+
 
 class Seats(ParallelEnv):
     """Each trained agent keeps its seat to the episode's end: once it has left, it sees zeros and earns nothing."""
@@ -27,7 +29,7 @@ class Seats(ParallelEnv):
             env = turn_based_aec_to_parallel(env) if self._takes_turns else aec_to_parallel(env)
         if not isinstance(env, ParallelEnv):
             raise TypeError(f"Expected a PettingZoo environment; got {type(env).__name__}.")
-        self.env, self._others = env, others
+        self.env, self._others, self._rng = env, others, np.random.default_rng()
         self.metadata, self.render_mode = getattr(env, "metadata", {}), None
         self.possible_agents = self.agents = list(env.possible_agents if agents is None else agents)
         if not self.agents or not set(self.agents) <= set(env.possible_agents):
@@ -53,21 +55,27 @@ class Seats(ParallelEnv):
         return self.env.action_space(agent)
 
     def reset(self, seed: int | None = None, options: dict | None = None) -> tuple[dict, dict]:
+        # Every episode gets a seed: without one, some environments use their last again, as multiwalker's walkers do.
+        if seed is None:
+            seed = int(self._rng.integers(2**31))
+        else:
+            self._rng = np.random.default_rng([seed, 1])  # not the stream that the environment itself draws
         self._observations, self._infos = self.env.reset(seed=seed, options=options)
+        self._playing = dict.fromkeys(self.env.agents)
         # SuperSuit merges these infos into the last step's, where they would hide that step's own.
         return {agent: self._observations.get(agent, self._blank) for agent in self.agents}, {}
 
     def step(self, actions: dict) -> tuple[dict, dict, dict, dict, dict]:
-        acting = [self.env.aec_env.agent_selection] if self._takes_turns else self.env.agents
+        acting = [self.env.aec_env.agent_selection] if self._takes_turns else self._playing
         if self._others is not None:
             rest = [agent for agent in acting if agent not in actions]
             actions = {**actions, **{agent: self._others(agent, self._observations[agent]) for agent in rest}}
         played = {agent: copy.copy(actions[agent]) for agent in acting}
         self._observations, rewards, terminated, truncated, self._infos = self.env.step(played)
-        if broken := [agent for agent in self.agents if not np.isfinite(rewards.get(agent, 0.0))]:
+        if broken := [agent for agent in self.agents if not is_finite(rewards.get(agent, 0))]:
             raise ValueError(f"The environment paid {broken} a reward of NaN or infinity.")
-        staying = {a for a in self.env.agents if not (terminated.get(a) or truncated.get(a))}
-        is_over = not staying
+        self._playing = dict.fromkeys(staying(self.env, terminated, truncated))
+        is_over = not self._playing
         observations, cut_off, infos = {}, {}, {}
         for agent in self.agents:
             cut_off[agent] = bool(truncated.get(agent)) and not terminated.get(agent)
@@ -76,7 +84,7 @@ class Seats(ParallelEnv):
             if cut_off[agent] or is_over:
                 # The reset that follows may write into the same array.
                 last = infos[agent]["terminal_observation"] = copy.deepcopy(last)
-            observations[agent] = last if agent in staying or is_over else self._blank
+            observations[agent] = last if agent in self._playing or is_over else self._blank
         ended = {agent: is_over and not cut_off[agent] for agent in self.agents}
         return observations, rewards, ended, cut_off, infos
 
@@ -84,14 +92,18 @@ class Seats(ParallelEnv):
         """Each seat's legal actions, for MaskablePPO."""
         masks = []
         for agent in self.agents:
-            mask = self.reported_mask(agent)
-            everything = np.ones(spaces.flatdim(self.action_space(agent)), dtype=bool)
-            legal = everything if mask is None or agent not in self.env.agents else np.hstack(mask) > 0
-            masks.append(legal if legal.any() else everything)  # an agent that waits for its turn has none
+            mask = self.reported_mask(agent) if agent in self._playing else None
+            legal = None if mask is None else (np.hstack(mask) if np.ndim(mask[0]) else np.asarray(mask)) > 0
+            if legal is None or not legal.any():  # an agent that waits for its turn has no legal action
+                legal = np.ones(_mask_size(self.action_space(agent)), dtype=bool)
+            masks.append(legal)
         return masks
 
     def reported_mask(self, agent: Hashable) -> Any:
         """The mask in the agent's latest observation or info, if any."""
-        observation = self._observations.get(agent)
-        holder = observation if isinstance(observation, dict) and "action_mask" in observation else None
-        return (holder or self._infos.get(agent, {})).get("action_mask")
+        return find_mask(self._observations.get(agent), self._infos.get(agent))
+
+
+def _mask_size(space: spaces.Space) -> int:
+    """MaskablePPO takes two entries for each bit of a MultiBinary action."""
+    return spaces.flatdim(space) * (2 if isinstance(space, spaces.MultiBinary) else 1)

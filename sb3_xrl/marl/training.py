@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Sequence
+from itertools import islice
 from typing import Any
 
 from gymnasium import spaces
@@ -15,9 +16,9 @@ from stable_baselines3.common.type_aliases import MaybeCallback
 from stable_baselines3.common.vec_env import VecEnv, VecMonitor
 
 from sb3_xrl.agents.arena import require_count
-from sb3_xrl.agents.capture import environment_maker
 from sb3_xrl.agents.extras import require
 from sb3_xrl.agents.randomness import kept_global_random_state
+from sb3_xrl.marl.copies import copies_of
 from sb3_xrl.marl.seats import Seats
 from sb3_xrl.marl.vec_env import TeamVecEnv
 
@@ -35,8 +36,7 @@ def team_vec_env(
     :func:`train_team`.
     """
     require_count(1, n_envs=n_envs)
-    make = environment_maker(env)
-    return VecMonitor(TeamVecEnv([Seats(make(), agents, others) for _ in range(n_envs)]))
+    return VecMonitor(TeamVecEnv([Seats(each, agents, others) for each in islice(copies_of(env), n_envs)]))
 
 
 def train_team(
@@ -68,12 +68,17 @@ def train_team(
     :param kwargs: the algorithm's own arguments. PPO's ``n_steps`` is 128 by default, as it counts for each slot.
     """
     vec_env = team_vec_env(env, n_envs, agents=agents, others=others)
-    algorithm = algorithm or _fitting_algorithm(Seats(environment_maker(env)(), agents, others))
+    algorithm = algorithm or _fitting_algorithm(Seats(next(copies_of(env)), agents, others))
     if issubclass(algorithm, OnPolicyAlgorithm) and not issubclass(algorithm, A2C):
         kwargs.setdefault("n_steps", 128)
     policy = policy or _fitting_policy(algorithm, vec_env.observation_space)
     model = algorithm(policy, vec_env, seed=seed, **kwargs)
-    return model.learn(total_timesteps, callback=callback, progress_bar=progress_bar)
+    model.learn(total_timesteps, callback=callback, progress_bar=progress_bar)
+    if not all(parameter.isfinite().all() for parameter in model.policy.parameters()):
+        raise ValueError(
+            "Training diverged: the weights are not finite. Lower learning_rate, or scale the rewards."
+        )
+    return model
 
 
 def _fitting_algorithm(seats: Seats) -> type[BaseAlgorithm]:

@@ -12,6 +12,7 @@ from supersuit import pettingzoo_env_to_vec_env_v1
 from supersuit.vector import ConcatVecEnv
 
 from sb3_xrl.marl.seats import Seats
+from sb3_xrl.marl.steps import is_finite
 
 
 class TeamVecEnv(VecEnv):
@@ -21,13 +22,12 @@ class TeamVecEnv(VecEnv):
         self._slots = [(env, seat) for env in envs for seat in range(len(env.agents))]
         self._venv = ConcatVecEnv([functools.partial(pettingzoo_env_to_vec_env_v1, env) for env in envs])
         super().__init__(self._venv.num_envs, self._venv.observation_space, self._venv.action_space)
-        # Copies of one environment hold equal generators, and would otherwise play the same episodes.
-        self.seed(int(np.random.default_rng().integers(2**31)))
 
     def reset(self) -> Any:
         observations, self.reset_infos = self._venv.reset(self._seeds[0], self._options[0] or None)
         self._reset_seeds()
         self._reset_options()
+        self._check(observations)
         return observations
 
     def step_async(self, actions: np.ndarray) -> None:
@@ -35,7 +35,16 @@ class TeamVecEnv(VecEnv):
 
     def step_wait(self) -> VecEnvStepReturn:
         observations, rewards, terminated, truncated, infos = self._venv.step_wait()
-        return observations, rewards, (terminated | truncated).astype(bool), infos
+        dones = (terminated | truncated).astype(bool)
+        self._check(observations)
+        # Only after a time limit is an episode's last observation learned from.
+        self._check(tuple(infos[slot]["terminal_observation"] for slot in np.flatnonzero(truncated)))
+        return observations, rewards, dones, infos
+
+    @staticmethod
+    def _check(observations: Any) -> None:
+        if not is_finite(observations):
+            raise ValueError("The environment gave an observation that holds NaN or infinity.")
 
     def close(self) -> None:
         self._venv.close()

@@ -8,6 +8,7 @@ from stable_baselines3 import DQN
 
 from sb3_xrl import ShapleyExplainer
 from sb3_xrl.marl import team_vec_env, train_team
+from tests.marl.games import FAULTS, Clock
 from tests.shapley.games import Workshop, work
 from tests.shapley.test_conformance import zombies
 
@@ -32,11 +33,6 @@ def test_the_seed_fixes_the_model_and_the_episodes():
 
     assert th.equal(train(0), train(0))
     assert not th.equal(train(0), train(1))
-
-
-def test_copies_play_different_episodes_without_a_seed():
-    observations = team_vec_env(simple_spread_v4.parallel_env(), 2).reset()
-    assert not np.array_equal(observations[:3], observations[3:])
 
 
 @pytest.mark.parametrize("is_time_limit", [True, False])
@@ -106,6 +102,17 @@ def test_a_turn_based_game_is_learnt():
     assert team.explain_episode(budget=8).total[0] == 1
 
 
-def test_a_reward_that_is_not_finite_is_named():
-    with pytest.raises(ValueError, match=r"paid \['a', 'b', 'c'\] a reward of NaN"):
-        train_team(Workshop(lambda working: np.nan), 1)
+@pytest.mark.parametrize("at", [2, 3], ids=["within an episode", "at its time limit"])
+@pytest.mark.parametrize(("fault", "message"), FAULTS.items())
+def test_a_failing_environment_is_named_at_once(fault, message, at):
+    steps = []
+    with pytest.raises((ValueError, ZeroDivisionError), match=message):
+        train_team(
+            Clock(fault, at), 1000, algorithm=DQN, buffer_size=99, callback=lambda *_: not steps.append(1)
+        )
+    assert len(steps) == at - 1
+
+
+def test_a_model_that_diverged_is_not_handed_back():
+    with pytest.raises(ValueError, match="diverged"):
+        train_team(Clock(), 400, algorithm=DQN, buffer_size=99, learning_rate=1e30, seed=0)

@@ -34,7 +34,7 @@ def test_the_defaults_are_table_one(model):
     assert (model.gamma, model.ent_coef, model.batch_size, model.tau) == (0.99, 1e-3, 128, 0.1)
     assert [tuple(layer.weight.shape) for layer in model.policy.actor.layers] == [(3, 16, 128), (3, 128, 5)]
     assert [tuple(layer.weight.shape) for layer in model.policy.critic.layers] == [(3, 63, 128), (3, 128, 1)]
-    assert SQDDPG("MlpPolicy", Signals(), n_envs=100).learn().num_timesteps == 5000 + 100
+    assert SQDDPG("MlpPolicy", Signals(), n_envs=100).learn().num_timesteps == 5000
 
 
 def test_a_seed_repeats_training_and_the_environment_is_left_alone(model):
@@ -73,15 +73,18 @@ def test_neighbouring_seeds_share_no_episodes():
     assert len(starts) == 10
 
 
-def test_a_subclass_that_changes_step_is_really_stepped():
+def test_a_changed_step_is_really_stepped():
     class Paid(PredatorPreyEnv):
         def step(self, actions):
-            observations, rewards, *rest = super().step(actions)
+            observations, rewards, *rest = PredatorPreyEnv.step(self, actions)
             return observations, dict.fromkeys(rewards, 7.0), *rest
 
-    joint = JointVecEnv(Paid(), 2)
-    joint.reset()
-    assert joint.step(np.zeros((2, 3), dtype=int))[1].tolist() == [7, 7]
+    patched = PredatorPreyEnv()
+    patched.step = lambda actions: Paid.step(patched, actions)
+    for env in (Paid(), patched):
+        joint = JointVecEnv(env, 2)
+        joint.reset()
+        assert joint.step(np.zeros((2, 3), dtype=int))[1].tolist() == [7, 7]
 
 
 def test_an_agent_that_leaves_observes_zeros_and_is_not_asked():
@@ -202,11 +205,11 @@ class Nested(Signals):
         (lambda _: SQDDPG("MlpPolicy", simple_spread_v4.parallel_env(continuous_actions=True)), "Discrete"),
         (lambda _: SQDDPG("MlpPolicy", Nested()), "Box observations"),
         (lambda _: SQDDPG("MlpPolicy", Masked()).learn(10), "action masks"),
-        (lambda _: SQDDPG("MlpPolicy", lambda env=Signals(): env), "same environment twice"),  # noqa: B008
         (lambda _: SQDDPG("MlpPolicy", chase(), n_orders=0), "n_orders"),
         (lambda _: SQDDPG("MlpPolicy", chase(), gamma=2), "gamma"),
         (lambda model: model.learn(10, n_episodes=10), "not both"),
         (lambda model: model.predict(np.zeros(16)), "by agent"),
+        (lambda model: model.predict(np.full((3, 16), np.nan)), "NaN"),
         (lambda model: model.predict({"prey": np.zeros(16)}), "not among"),
         (lambda model: model.learned_shapley_values(np.zeros((3, 16)), [0, 0, 5]), "one action for each"),
         (lambda model: model.learned_shapley_values({"predator_0": np.zeros(16)}), "every agent"),

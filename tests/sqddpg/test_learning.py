@@ -40,6 +40,19 @@ def test_it_bootstraps_through_a_time_limit_but_not_through_an_ending(truncates,
     assert model.learned_shapley_values(SEEN).sum() == pytest.approx(value, abs=0.1)
 
 
+def test_the_level_of_the_rewards_does_not_reach_the_actors():
+    class Lifted(Signals):
+        def step(self, actions):
+            observations, rewards, *rest = super().step(actions)
+            return observations, {agent: reward + 100 for agent, reward in rewards.items()}, *rest
+
+    plain, lifted = (SQDDPG("MlpPolicy", game(), **QUICK).learn(1000) for game in (Signals, Lifted))
+    joint = th.tensor(plain.roster.join(SEEN))[None]
+    th.testing.assert_close(lifted.policy.logits(joint), plain.policy.logits(joint), atol=0.02, rtol=0)
+    gap = lifted.learned_shapley_values(SEEN) - plain.learned_shapley_values(SEEN)
+    assert gap == pytest.approx([50, 50], abs=0.05)
+
+
 def test_antennas_learn_their_tilts():
     env = AntennaTiltEnv("unbalanced", shadowing_db=0)
     settings = {"gamma": 0.8, "tau": 0.5, "ent_coef": 0.05, "actor_learning_rate": 1e-3, "n_envs": 50}
@@ -89,7 +102,7 @@ def test_learned_values_are_the_critics_mean_over_orders():
 
 
 def test_random_coalitions_are_nested_and_have_shapleys_weights():
-    drawn = random_coalitions(4, 20_000, th.Generator().manual_seed(0))
+    drawn = random_coalitions(4, 20_000, np.random.default_rng(0))
     assert (th.arange(1, 5) == drawn.sum(dim=2).sort(dim=0).values.T).all()
     coalitions, weights = all_coalitions(4)
     frequencies = (drawn[:, :, None] == coalitions[:, None]).all(dim=3).float().mean(dim=1)
@@ -101,7 +114,7 @@ def test_an_actor_follows_its_own_critic_alone():
     policy = SQDDPG("MlpPolicy", PredatorPreyEnv(), seed=0).policy
     policy.critic.layers[1].weight.data[1] = 0
     actor, critic = copy.deepcopy(policy.actor), copy.deepcopy(policy.critic)
-    learning.update_actors(policy, th.randn(64, 3, 16), ent_coef=0, n_orders=4)
+    learning.update_actors(policy, th.randn(64, 3, 16), ent_coef=0, n_orders=4, rng=np.random.default_rng(0))
     moved = (policy.actor.layers[0].weight != actor.layers[0].weight).flatten(1).any(dim=1)
     assert moved.tolist() == [True, False, True]
     assert all(map(th.equal, critic.parameters(), policy.critic.parameters()))
@@ -118,8 +131,3 @@ def test_the_schedule_counts_timesteps_whatever_n_envs(n_envs, monkeypatch):
     assert [next(iter(each.state.values()))["step"] for each in optimizers] == [100, 10]
     assert [each.param_groups[0]["lr"] for each in optimizers] == [5e-4, 1e-4]
     assert copies == [0.1] * 10  # every 200 steps, for the actors and for the critics
-
-
-def test_a_reward_of_nan_stops_training():
-    with pytest.raises(ValueError, match="NaN"):
-        SQDDPG("MlpPolicy", Signals(weights=(np.nan, 1))).learn(500)

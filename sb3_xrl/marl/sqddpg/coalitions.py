@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import math
 
+import numpy as np
 import torch as th
 
 
-def random_coalitions(n_agents: int, count: int, generator: th.Generator | None = None) -> th.Tensor:
+def random_coalitions(n_agents: int, count: int, rng: np.random.Generator) -> th.Tensor:
     """(agents, count, agents): each agent and those before it, in ``count`` uniformly random orders."""
-    places = th.rand(count, n_agents, generator=generator, dtype=th.float64)
+    places = th.from_numpy(rng.random((count, n_agents)))
     return (places <= places.T[..., None]).float()
 
 

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from itertools import pairwise
 from typing import Any
 
+import numpy as np
 import torch as th
 from gymnasium import spaces
 from stable_baselines3.common.policies import BasePolicy
@@ -40,6 +41,29 @@ class Networks(nn.Module):
         return values
 
 
+class Critics(Networks):
+    """Networks whose inputs are everyone's observations, and then everyone's actions."""
+
+    def forward(self, observations: th.Tensor, actions: th.Tensor) -> th.Tensor:  # type: ignore[override]
+        """From (rows, agents, width), and each critic's (agents, rows, orders, actions), to (agents, rows, orders)."""
+        first, *rest = self.layers
+        n_agents, n_rows, n_orders, size = actions.shape
+        seen = observations.flatten(1)
+        # The observations are most of the inputs, and the same for every critic and order: never copy them.
+        for_seen, for_actions = first.weight.split([seen.shape[1], size], dim=1)
+        values = th.baddbmm(first.bias, seen.expand(n_agents, -1, -1), for_seen)
+        values = values if n_orders == 1 else values.repeat_interleave(n_orders, dim=1)
+        values = values.baddbmm_(actions.flatten(1, 2), for_actions)
+        for layer in rest:
+            values = th.baddbmm(layer.bias, values.relu_(), layer.weight)
+        return values.view(n_agents, n_rows, n_orders)
+
+    def shift(self, amount: float) -> None:
+        """Add so much to the sum of the critics' outputs."""
+        bias = self.layers[-1].bias
+        bias.data += amount / len(bias)
+
+
 class SQDDPGPolicy(BasePolicy):
     """An actor for each agent, which sees its own observation, and a critic, which sees everyone's.
 
@@ -61,7 +85,7 @@ class SQDDPGPolicy(BasePolicy):
         n_agents, width = observation_space.shape
         self.n_actions = n_actions = int(action_space.nvec.max())
         self.actor = Networks(n_agents, [width, *net_arch, n_actions])
-        self.critic = Networks(n_agents, [n_agents * (width + n_actions), *net_arch, 1])
+        self.critic = Critics(n_agents, [n_agents * (width + n_actions), *net_arch, 1])
         self.actor_target = copy.deepcopy(self.actor).requires_grad_(False)
         self.critic_target = copy.deepcopy(self.critic).requires_grad_(False)
         is_missing = th.arange(n_actions) >= th.as_tensor(action_space.nvec)[:, None, None]
@@ -79,33 +103,21 @@ class SQDDPGPolicy(BasePolicy):
         """Actions as the critics take them, along one more axis."""
         return (actions[..., None] == th.arange(self.n_actions, device=actions.device)).float()
 
-    def critic_inputs(self, observations: th.Tensor, actions: th.Tensor, coalitions: th.Tensor) -> th.Tensor:
-        """All observations and the coalition's actions, the rest zeroed: (agents, rows * orders, inputs).
-
-        :param observations: (rows, agents, width)
-        :param actions: one-hot, (rows, agents, actions); or with a leading axis, for each critic its own
-        :param coalitions: (agents, rows or 1, orders, agents)
-        """
-        kept = (coalitions.to(actions.device)[..., None] * actions.unsqueeze(-3)).flatten(3)
-        seen = observations.flatten(1)[None, :, None].expand(*kept.shape[:3], -1)
-        return th.cat([seen, kept], dim=3).flatten(1, 2)
-
-    def forward(self, observation: th.Tensor, deterministic: bool = False) -> th.Tensor:
+    def forward(
+        self, observation: th.Tensor, deterministic: bool = False, rng: np.random.Generator | None = None
+    ) -> th.Tensor:
         logits = self.logits(observation.float())
-        return (logits if deterministic else logits + gumbel_like(logits)).argmax(dim=2).T
+        return (logits if deterministic else logits + gumbel_like(logits, rng)).argmax(dim=2).T
 
     def _predict(self, observation: Any, deterministic: bool = False) -> th.Tensor:
         return self(observation, deterministic)
-
-    def set_training_mode(self, mode: bool) -> None:
-        """No layer has modes."""
-        self.training = mode
 
     def _get_constructor_parameters(self) -> dict[str, Any]:
         spaces = {"observation_space": self.observation_space, "action_space": self.action_space}
         return spaces | {"lr_schedule": self._dummy_schedule, "net_arch": self.net_arch}
 
 
-def gumbel_like(logits: th.Tensor) -> th.Tensor:
-    """Noise that, added to logits, makes their argmax a sample of their softmax."""
-    return th.rand_like(logits).clamp_(min=1e-20).log_().neg_().log_().neg_()
+def gumbel_like(logits: th.Tensor, rng: np.random.Generator | None) -> th.Tensor:
+    """Noise that, added to logits, makes their argmax a sample of their softmax; from torch's generator for None."""
+    uniform = th.rand(logits.shape) if rng is None else th.from_numpy(rng.random(logits.shape, np.float32))
+    return uniform.to(logits.device).clamp_(min=1e-20).log_().neg_().log_().neg_()

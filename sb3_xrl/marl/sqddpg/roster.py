@@ -71,3 +71,12 @@ class Roster:
         for index, each in flat.items():
             joint[..., index, : each.shape[-1]] = each
         return joint
+
+    def join_actions(self, actions: Any, n_rows: int) -> np.ndarray:
+        """(rows, agents), from a dict by agent or an array."""
+        is_complete = isinstance(actions, Mapping) and set(actions) == set(self.agents)
+        joint = np.atleast_2d(np.array([actions[a] for a in self.agents]).T if is_complete else actions)
+        fits = joint.shape == (n_rows, len(self.agents)) and joint.dtype.kind in "iu"
+        if not fits or ((joint < 0) | (joint >= self.n_actions)).any():
+            raise ValueError(f"Give one action for each agent and observation, of {self}; got {actions!r}.")
+        return joint.astype(np.int64)

@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Hashable, Mapping
 from typing import Any, ClassVar, Self
 
 import numpy as np
 import torch as th
-from stable_baselines3.common.callbacks import CallbackList
+from stable_baselines3.common.buffers import ReplayBuffer
+from stable_baselines3.common.callbacks import BaseCallback, CallbackList
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 from stable_baselines3.common.policies import BasePolicy
-from stable_baselines3.common.type_aliases import MaybeCallback, ReplayBufferSamples, Schedule
+from stable_baselines3.common.type_aliases import MaybeCallback, RolloutReturn, Schedule
 from stable_baselines3.common.utils import FloatSchedule, polyak_update, update_learning_rate
 
 from sb3_xrl.agents.arena import require_count
@@ -21,6 +21,8 @@ from sb3_xrl.marl.sqddpg.episode_limit import EpisodeLimit
 from sb3_xrl.marl.sqddpg.joint_env import JointVecEnv
 from sb3_xrl.marl.sqddpg.policies import SQDDPGPolicy
 from sb3_xrl.marl.sqddpg.roster import Roster
+from sb3_xrl.marl.steps import is_finite
+from sb3_xrl.results.files import atomic_destination
 
 _PAPER_EPISODES = 5000
 _NO_STEP_LIMIT = 2**62
@@ -59,6 +61,7 @@ class SQDDPG(OffPolicyAlgorithm):
 
     policy_aliases: ClassVar[dict[str, type[BasePolicy]]] = {"MlpPolicy": SQDDPGPolicy}
     policy: SQDDPGPolicy
+    replay_buffer: ReplayBuffer
     roster: Roster
 
     def __init__(
@@ -113,7 +116,6 @@ class SQDDPG(OffPolicyAlgorithm):
             batch_size,
             tau,
             gamma,
-            train_freq=max(1, update_interval // n_envs),
             gradient_steps=gradient_steps,
             policy_kwargs=policy_kwargs,
             stats_window_size=stats_window_size,
@@ -129,8 +131,27 @@ class SQDDPG(OffPolicyAlgorithm):
         self.ent_coef, self.n_orders = ent_coef, n_orders
         self._steps_since_update = self._steps_since_target = 0
         self._episode_span: range | None = None
+        # Training draws from this alone, so that it is saved with the model and nothing else disturbs it.
+        self._rng: Any = None
+        self._bookmark: dict[str, np.ndarray] | None = None
         if _init_setup_model:
             self._setup_model()
+
+    @property
+    def num_episodes(self) -> int:
+        """How many episodes of training have ended."""
+        return self._episode_num
+
+    def set_random_seed(self, seed: int | None = None) -> None:
+        """Seed the training that follows."""
+        super().set_random_seed(seed)
+        if seed is not None:
+            self._rng = np.random.default_rng(seed)
+
+    def _setup_model(self) -> None:
+        loaded = self._rng
+        super()._setup_model()
+        self._rng = loaded or np.random.default_rng(self.seed)
 
     def learn(
         self,
@@ -161,27 +182,82 @@ class SQDDPG(OffPolicyAlgorithm):
             self._episode_span = range(first, first + n_episodes)
             callback = CallbackList([self._init_callback(callback), EpisodeLimit(n_episodes, progress_bar)])
             total_timesteps, progress_bar = _NO_STEP_LIMIT, False
-        return super().learn(
-            total_timesteps, callback, log_interval, tb_log_name, reset_num_timesteps, progress_bar
-        )
+        if reset_num_timesteps or not self.replay_buffer.size():
+            self._steps_since_update = 0
+        try:
+            if not reset_num_timesteps:
+                self._return_to_bookmark()
+            return super().learn(
+                total_timesteps, callback, log_interval, tb_log_name, reset_num_timesteps, progress_bar
+            )
+        except BaseException:
+            self._last_obs = None  # the environments may be part of a step ahead of it
+            raise
+        finally:
+            self._bookmark = None
+
+    def _return_to_bookmark(self) -> None:
+        """Go on with the episodes that were under way at ``save``, if this environment repeats them."""
+        if self._last_obs is None and self._bookmark and len(self._bookmark["seeds"]) == self.n_envs:
+            assert isinstance(self.env, JointVecEnv)
+            self._last_obs = self.env.replay(self._bookmark)
+
+    def collect_rollouts(  # type: ignore[override]
+        self, env: JointVecEnv, callback: BaseCallback, log_interval: int | None = None, **_: Any
+    ) -> RolloutReturn:
+        """Play until a round of updates is due.
+
+        SB3 calls the callback before it stores a step, so a checkpoint or a stop would fall in the middle of one.
+        """
+        first_step, first_episode, goes_on = self.num_timesteps, self._episode_num, True
+        callback.on_rollout_start()
+        while goes_on and self.num_timesteps < self._total_timesteps and not self._is_round_due():
+            actions = buffer_actions = self._explore()
+            new_obs: Any
+            new_obs, rewards, dones, infos = env.step(actions)
+            self.num_timesteps += self.n_envs
+            self._steps_since_update += self.n_envs * (self.num_timesteps > self.learning_starts)
+            self._store_transition(self.replay_buffer, buffer_actions, new_obs, rewards, dones, infos)
+            if ended := int(dones.sum()):
+                self._update_info_buffer(infos, dones)
+                self._episode_num += ended
+                if log_interval and self._episode_num % log_interval < ended:
+                    self.dump_logs()
+            span = self._episode_span
+            done, total = (
+                (self._episode_num, span.stop) if span else (self.num_timesteps, self._total_timesteps)
+            )
+            self._update_current_progress_remaining(min(done, total), total)
+            callback.update_locals(locals())
+            goes_on = callback.on_step()
+        if goes_on:
+            callback.on_rollout_end()
+        return RolloutReturn(self.num_timesteps - first_step, self._episode_num - first_episode, goes_on)
+
+    def _is_round_due(self) -> bool:
+        return self._steps_since_update >= self.update_interval and self.num_timesteps > self.learning_starts
+
+    def _explore(self) -> np.ndarray:
+        if self.num_timesteps < self.learning_starts:
+            return self._rng.integers(self.roster.n_actions, size=(self.n_envs, len(self.roster.agents)))
+        with th.no_grad():
+            return self.policy(th.as_tensor(self._last_obs, device=self.device), rng=self._rng).cpu().numpy()
 
     def train(self, gradient_steps: int, batch_size: int) -> None:
         """Run a round of updates for each ``update_interval`` timesteps that have passed."""
-        policy, progress = self.policy, self._current_progress_remaining
+        policy, progress, rng = self.policy, self._current_progress_remaining, self._rng
         update_learning_rate(policy.actor_optimizer, FloatSchedule(self.actor_learning_rate)(progress))
         self._update_learning_rate(policy.critic_optimizer)
         rounds, self._steps_since_update = divmod(self._steps_since_update, self.update_interval)
         for _ in range(rounds):
-            batch = self._sample(gradient_steps * batch_size)
-            critic_loss = learning.update_critics(policy, batch, gradient_steps, self.gamma, self.n_orders)
-            if not math.isfinite(critic_loss):
-                raise ValueError(
-                    "The critics' loss is not finite. Look for NaN or infinity in the environment's rewards and "
-                    "observations, or lower learning_rate."
-                )
+            batch = learning.sample(self.replay_buffer, gradient_steps * batch_size, rng)
+            critic_loss = learning.update_critics(
+                policy, batch, gradient_steps, self.gamma, self.n_orders, rng
+            )
             self.logger.record("train/critic_loss", critic_loss)
-            for seen in self._sample(self.actor_gradient_steps * batch_size).observations.split(batch_size):
-                actor_loss, entropy = learning.update_actors(policy, seen, self.ent_coef, self.n_orders)
+            for _ in range(self.actor_gradient_steps):
+                seen = learning.sample(self.replay_buffer, batch_size, rng).observations
+                actor_loss, entropy = learning.update_actors(policy, seen, self.ent_coef, self.n_orders, rng)
                 self.logger.record("train/actor_loss", actor_loss)
                 self.logger.record("train/entropy", entropy)
             self._steps_since_target += self.update_interval
@@ -191,10 +267,6 @@ class SQDDPG(OffPolicyAlgorithm):
                 polyak_update(policy.critic.parameters(), policy.critic_target.parameters(), self.tau)
         self._n_updates += rounds * gradient_steps
         self.logger.record("train/n_updates", self._n_updates, exclude="tensorboard")
-
-    def _sample(self, count: int) -> ReplayBufferSamples:
-        assert self.replay_buffer is not None
-        return self.replay_buffer.sample(count)
 
     def predict(
         self, observation: Any, state: Any = None, episode_start: Any = None, deterministic: bool = False
@@ -248,7 +320,10 @@ class SQDDPG(OffPolicyAlgorithm):
         if n_orders is not None:
             require_count(1, n_orders=n_orders)
         with th.no_grad():
-            chosen = self.policy(joint, True) if actions is None else self._joint_actions(actions, len(joint))
+            if actions is None:
+                chosen = self.policy(joint, deterministic=True)
+            else:
+                chosen = th.tensor(self.roster.join_actions(actions, len(joint)), device=self.device)
             phi = learning.learned_values(self.policy, joint, chosen, n_orders, seed).double().numpy()
         return phi[0] if is_single else phi
 
@@ -259,27 +334,47 @@ class SQDDPG(OffPolicyAlgorithm):
             raise ValueError(
                 f"Give a dict of observations by agent, or joint observations of shape {shape}; got {joint.shape}."
             )
+        if not is_finite(joint):
+            raise ValueError("The observations hold NaN or infinity.")
         is_single = joint.ndim == 2
         return th.as_tensor(joint[None] if is_single else joint, device=self.device), is_single
-
-    def _joint_actions(self, actions: Any, n_rows: int) -> th.Tensor:
-        roster = self.roster
-        is_complete = isinstance(actions, Mapping) and set(actions) == set(roster.agents)
-        joint = np.atleast_2d(np.array([actions[a] for a in roster.agents]).T if is_complete else actions)
-        fits = joint.shape == (n_rows, len(roster.agents)) and joint.dtype.kind in "iu"
-        if not fits or ((joint < 0) | (joint >= roster.n_actions)).any():
-            raise ValueError(f"Give one action for each agent and observation, of {roster}; got {actions!r}.")
-        return th.tensor(joint.astype(np.int64), device=self.device)
 
     def set_env(self, env: Any, force_reset: bool = True) -> None:
         """Train on another parallel environment with the same agents and spaces."""
         joint = _joint(env, self.n_envs)
         if joint.roster != self.roster:
             raise ValueError(f"This model is for {self.roster}, but the environment has {joint.roster}.")
-        super().set_env(joint, force_reset)
+        super().set_env(joint, force_reset or joint is not self.env)
         if self.seed is not None:
             # Not the seed alone, or training would go on with the episodes that it began with.
             joint.seed(self.seed + self.num_timesteps)
+
+    def save(self, path: Any, *args: Any, **kwargs: Any) -> None:
+        """As SB3's, with all that resuming needs but the buffer. An interruption leaves the earlier file whole."""
+        if isinstance(self.env, JointVecEnv) and self._last_obs is not None:
+            self._bookmark = self.env.bookmark()
+        with atomic_destination(path, ".zip") as destination:
+            super().save(destination, *args, **kwargs)
+
+    def save_replay_buffer(self, path: Any) -> None:
+        """As SB3's, but an interruption leaves the earlier file whole."""
+        with atomic_destination(path, ".pkl") as destination:
+            super().save_replay_buffer(destination)
+
+    def load_replay_buffer(self, path: Any, truncate_last_traj: bool = True) -> None:
+        """As SB3's, for the buffer of a model with the same spaces and ``n_envs``."""
+        own = self.replay_buffer
+        super().load_replay_buffer(path, truncate_last_traj)
+        loaded, self.replay_buffer = self.replay_buffer, own
+        if (loaded.n_envs, loaded.obs_shape, loaded.action_space) != (
+            own.n_envs,
+            own.obs_shape,
+            own.action_space,
+        ):
+            raise ValueError(
+                f"{path} is not the replay buffer of a model with n_envs={self.n_envs} and {self.roster}."
+            )
+        self.replay_buffer = loaded
 
     @classmethod
     def load(cls, path: Any, env: Any = None, device: th.device | str = "cpu", **kwargs: Any) -> Self:  # type: ignore[override]
@@ -287,18 +382,11 @@ class SQDDPG(OffPolicyAlgorithm):
         if isinstance(env, JointVecEnv):
             kwargs["n_envs"] = env.num_envs
         model = super().load(path, device=device, **kwargs)
+        if "seed" in kwargs:
+            model._rng, model._bookmark = np.random.default_rng(model.seed), None
         if env is not None:
             model.set_env(env)
         return model
-
-    def _on_step(self) -> None:
-        if self.num_timesteps > self.learning_starts:
-            self._steps_since_update += self.n_envs
-
-    def _update_current_progress_remaining(self, num_timesteps: int, total_timesteps: int) -> None:
-        if self._episode_span is not None:
-            num_timesteps, total_timesteps = self._episode_num, self._episode_span.stop
-        super()._update_current_progress_remaining(num_timesteps, total_timesteps)
 
     def _get_torch_save_params(self) -> tuple[list[str], list[str]]:
         return ["policy", "policy.actor_optimizer", "policy.critic_optimizer"], []
