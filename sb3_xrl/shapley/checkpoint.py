@@ -37,25 +37,16 @@ class Checkpoint:
 
     def _open(self, settings: str) -> None:
         run = self._database.execute
-        try:
-            if not run("PRAGMA page_count").fetchone()[0]:
-                run("BEGIN")
-                run(f"PRAGMA application_id = {_APPLICATION_ID}")
-                run("CREATE TABLE settings (json TEXT)")
-                run(
-                    "CREATE TABLE units (number INTEGER PRIMARY KEY, request BLOB, payoffs BLOB, sampled BLOB)"
-                )
-                run("INSERT INTO settings VALUES (?)", (settings,))
-                run("COMMIT")
-            if run("PRAGMA application_id").fetchone()[0] != _APPLICATION_ID:
-                raise sqlite3.DatabaseError("it is another program's database")
-            stored, given = json.loads(run("SELECT json FROM settings").fetchone()[0]), json.loads(settings)
-        except sqlite3.OperationalError:  # a fault of the disk, not of the file
-            raise
-        except sqlite3.DatabaseError as error:
-            raise ValueError(
-                f"{self.path} is not an sb3_xrl checkpoint ({error}). Choose another path."
-            ) from error
+        if not run("PRAGMA page_count").fetchone()[0]:
+            run("BEGIN")
+            run(f"PRAGMA application_id = {_APPLICATION_ID}")
+            run("CREATE TABLE settings (json TEXT)")
+            run("CREATE TABLE units (number INTEGER PRIMARY KEY, request BLOB, payoffs BLOB, sampled BLOB)")
+            run("INSERT INTO settings VALUES (?)", (settings,))
+            run("COMMIT")
+        if run("PRAGMA application_id").fetchone()[0] != _APPLICATION_ID:
+            raise sqlite3.DatabaseError("it is another program's database")
+        stored, given = json.loads(run("SELECT json FROM settings").fetchone()[0]), json.loads(settings)
         if changed := [name for name in given if stored.get(name) != given[name]]:
             raise self.refusal(
                 ", ".join(f"{name} was {stored.get(name)!r}, not {given[name]!r}" for name in changed)
@@ -65,10 +56,14 @@ class Checkpoint:
     def _naming_faults(self) -> Iterator[None]:
         try:
             yield
-        except sqlite3.OperationalError as error:
+        except sqlite3.OperationalError as error:  # a fault of the disk, not of the file
             raise OSError(
                 f"The checkpoint {self.path} cannot be written ({error}). Check the path, its permissions and "
                 "the free space, then repeat the call: rollouts that were already saved are kept."
+            ) from error
+        except sqlite3.DatabaseError as error:
+            raise ValueError(
+                f"{self.path} is not an sb3_xrl checkpoint, or is damaged ({error}). Choose another path."
             ) from error
 
     def refusal(self, reason: str) -> ValueError:
@@ -79,7 +74,9 @@ class Checkpoint:
 
     def get(self, number: int, unit: Unit) -> Payoffs | None:
         query = "SELECT request, payoffs, sampled FROM units WHERE number = ?"
-        if (row := self._database.execute(query, (number,)).fetchone()) is None:
+        with self._naming_faults():
+            row = self._database.execute(query, (number,)).fetchone()
+        if row is None:
             return None
         if row[0] != _request(unit):
             raise self.refusal("it explains other states, so the environment or a policy has changed")

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Sequence
+from contextlib import closing
 from typing import NamedTuple
 
 import numpy as np
@@ -76,11 +77,14 @@ class Scheduler:
         parts = [slice(start, start + size) for start in range(0, len(owners), size)]
         units = [Unit([jobs[i].state for i in owners[p]], coalitions[p], seeds[p], components) for p in parts]
         answers, budget = [], self._plan.budget
-        for payoffs, part in zip(self._play(units), parts, strict=True):
-            answers.append(payoffs)
-            # A rollout that drew no random number will not be repeated.
-            once = budget if self._plan.method == "paired" else 2**self._plan.n_players
-            self._show(jobs, owners[part], np.where(payoffs.sampled, 1 / budget, 1 / min(once, budget)))
+        # A rollout that drew no random number will not be repeated.
+        once = budget if self._plan.method == "paired" else min(2**self._plan.n_players, budget)
+        with closing(self._play(units)) as played:
+            for payoffs, part in zip(played, parts, strict=True):
+                answers.append(payoffs)
+                self._show(jobs, owners[part], np.where(payoffs.sampled, 1 / budget, 1 / once))
+        for unit, payoffs in zip(units, answers, strict=True):
+            self._confirm(unit, payoffs)
         values, sampled = map(np.concatenate, zip(*answers, strict=True))
         edges, outer = np.cumsum([0, *counts]), values[:, [0, -1]]
         swings = np.maximum.reduceat(outer, edges[:-1]) - np.minimum.reduceat(outer, edges[:-1])
@@ -95,7 +99,7 @@ class Scheduler:
         self._unshown -= shares
         self._advance(shares.sum())
 
-    def _play(self, units: list[Unit]) -> Iterator[Payoffs]:
+    def _play(self, units: list[Unit]) -> Generator[Payoffs, None, None]:
         checkpoint, position = self._checkpoint, 0
         while checkpoint and position < len(units):
             if (stored := checkpoint.get(self._n_units, units[position])) is None:
@@ -109,13 +113,12 @@ class Scheduler:
                 )
             self._n_units, position = self._n_units + 1, position + 1
             yield stored
-        played = run_all(Engine.roll_out, self._engine, units[position:], self._n_jobs)
-        for payoffs, unit in zip(played, units[position:], strict=True):
-            self._confirm(unit, payoffs)
-            if checkpoint:
-                checkpoint.put(self._n_units, unit, payoffs)
-            self._n_units += 1
-            yield payoffs
+        with closing(run_all(Engine.roll_out, self._engine, units[position:], self._n_jobs)) as played:
+            for payoffs, unit in zip(played, units[position:], strict=True):
+                if checkpoint:
+                    checkpoint.put(self._n_units, unit, payoffs)
+                self._n_units += 1
+                yield payoffs
 
     def _confirm(self, unit: Unit, payoffs: Payoffs) -> None:
         """Play the first rollouts that seem free of chance again: they go where the real episode did not."""

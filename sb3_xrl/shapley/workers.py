@@ -9,8 +9,8 @@ import os
 import pickle
 import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
+import warnings
+from collections.abc import Callable, Generator, Sequence
 from typing import Any
 
 import cloudpickle
@@ -27,8 +27,8 @@ _TRAINING_PARTS = ("env", "replay_buffer", "rollout_buffer", "_logger")
 
 def run_all(
     function: Callable[[Engine, Any], Any], engine: Engine, items: Sequence[Any], n_jobs: int | None
-) -> Iterator[Any]:
-    """Yield ``function(engine, item)`` for each item, in order."""
+) -> Generator[Any, None, None]:
+    """Yield ``function(engine, item)`` for each item, in order. Closing this stops the workers."""
     n_workers = effective_n_jobs(n_jobs)
     if n_workers == 1 or len(items) <= 1:
         yield from (function(engine, item) for item in items)
@@ -36,8 +36,13 @@ def run_all(
     size = min(8, math.ceil(len(items) / (2 * n_workers)))
     # One pickle holds the engine and its items, so that what they share is still shared in the worker.
     parcels = (_pack((function, engine, items[start : start + size])) for start in range(0, len(items), size))
-    for results in pool(n_jobs)(map(delayed(_work), parcels)):
-        yield from results
+    answers = pool(n_jobs)(map(delayed(_work), parcels))
+    try:
+        for results in answers:
+            yield from results
+    finally:
+        with warnings.catch_warnings(action="ignore"):  # of the tasks that this cancels
+            answers.close()
 
 
 def pool(n_jobs: int | None) -> Parallel:
@@ -51,13 +56,12 @@ def _end_with(owner: int) -> None:
     """joblib's own workers would outlive an owner that is killed. A cluster's workers never run this."""
 
     def watch() -> None:
-        with suppress(ProcessLookupError, PermissionError):
-            while True:
-                os.kill(owner, 0)
-                time.sleep(0.5)
+        # The owner's process id lives on until someone waits for it, but its children change hands at once.
+        while os.getppid() == owner:
+            time.sleep(0.2)
         os._exit(1)
 
-    if os.name == "posix":  # elsewhere, signal 0 is more than a question
+    if os.name == "posix":  # elsewhere, an orphan keeps its parent's id
         threading.Thread(target=watch, daemon=True).start()
 
 
