@@ -26,6 +26,7 @@ from sb3_xrl.agents.perception import (
     pipeline_of_model,
 )
 from sb3_xrl.agents.randomness import kept_global_random_state, seed_global_generators
+from sb3_xrl.agents.stepping import lean, vectorized
 
 STEP_LIMIT = 30_000
 _BATCH_ROWS = 256
@@ -78,26 +79,6 @@ def require_count(least: int, **values: Any) -> None:
             raise ValueError(f"{name} must be a whole number of at least {least}; got {value!r}.")
 
 
-class OneEnv(DummyVecEnv):
-    """One environment as a VecEnv, without the deep copies that cost more than a cheap step."""
-
-    def __init__(self, env: gym.Env) -> None:
-        super().__init__([lambda: env])
-
-    def step_wait(self) -> Any:
-        observation, reward, terminated, truncated, info = self.envs[0].step(self.actions[0])
-        if isinstance(reward, np.ndarray | list | tuple) and np.size(reward) != 1:
-            raise ValueError(f"The reward is the vector {reward}. Wrap the environment in RewardComponents.")
-        info = {**info, "TimeLimit.truncated": truncated and not terminated}
-        if terminated or truncated:
-            info["terminal_observation"] = batches.each(np.array, observation)
-            observation, self.reset_infos[0] = self.envs[0].reset()
-        self._save_obs(0, observation)
-        observations = self.buf_obs.get(None, self.buf_obs)  # type: ignore[call-overload]
-        rewards = np.array(reward, np.float32, ndmin=1)
-        return batches.each(np.copy, observations), rewards, np.array([bool(terminated or truncated)]), [info]
-
-
 class Arena:
     """A model and an environment, fitted to each other. Get one from :func:`open_arena`."""
 
@@ -116,7 +97,7 @@ class Arena:
         :param wrap: applied to each environment that lives in this process, below the auto-reset
         """
         self._undo()
-        venv = self._env if isinstance(self._env, VecEnv) else OneEnv(self._env)
+        venv = lean(vectorized(self._env))
         if wrap is not None and isinstance(venv.unwrapped, DummyVecEnv):
             venv.unwrapped.envs = [wrap(env) for env in venv.unwrapped.envs]
         self.venv = as_seen_by(self._model, venv, self._pipeline)

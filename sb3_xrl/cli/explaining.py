@@ -10,7 +10,7 @@ from typing import Any
 from gymnasium import spaces
 from stable_baselines3.common.vec_env import VecEnv, VecFrameStack, VecNormalize
 
-from sb3_xrl.agents.arena import OneEnv
+from sb3_xrl.agents.stepping import vectorized
 from sb3_xrl.cli import environments, training, zoo
 from sb3_xrl.cli.arguments import Output
 from sb3_xrl.cli.commands import EnvOptions
@@ -43,7 +43,7 @@ def open_agent(
         )
     model = load_model(path)
     env = environments.make_env(options, frames, getattr(model, "objective_weights", None))
-    venv = env if isinstance(env, VecEnv) else OneEnv(env)
+    venv = vectorized(env)
     if statistics is None:
         return model, VecFrameStack(venv, frame_stack) if frame_stack else venv
     # The statistics fit either single frames or stacks, which tells the order of the two wrappers.

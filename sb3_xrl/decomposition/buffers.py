@@ -14,7 +14,7 @@ from sb3_xrl.agents.agent import reward_scale
 from sb3_xrl.agents.batches import each
 from sb3_xrl.rewards.contract import read_components
 
-NEXT_POLICY_KEY = "next_action_probabilities"
+NEXT_POLICY_KEY, EXPLORED_KEY = "next_action_probabilities", "action_was_exploratory"
 
 
 class ComponentSamples(NamedTuple):
@@ -40,7 +40,8 @@ class ComponentReplayBuffer(ReplayBuffer):
     :param components: the components' names, in the order of the heads
     :param gamma: the discount factor
     :param n_steps: the most steps in a sampled transition
-    :param keep_next_policy: also keep ``info[NEXT_POLICY_KEY]``
+    :param keep_next_policy: also keep ``info[NEXT_POLICY_KEY]`` and ``info[EXPLORED_KEY]``. A return then stops
+        before an exploratory action, so that it is the fixed policy's however many steps it has
     """
 
     def __init__(
@@ -62,6 +63,7 @@ class ComponentReplayBuffer(ReplayBuffer):
         self.next_policy = (
             np.zeros((*self.rewards.shape, n_actions), np.float32) if keep_next_policy else None
         )
+        self.explored = np.zeros(self.rewards.shape, bool) if keep_next_policy else None
         self._cut_observations: dict[int, dict[int, np.ndarray]] = {}
 
     def add(
@@ -80,6 +82,7 @@ class ComponentReplayBuffer(ReplayBuffer):
         ]
         if self.next_policy is not None:
             self.next_policy[position] = [info[NEXT_POLICY_KEY] for info in infos]
+            self.explored[position] = [info[EXPLORED_KEY] for info in infos]  # type: ignore[index]
         self.timeouts[position] = 0
         super().add(obs, next_obs, action, reward, done, infos)
         self._keep_cut_observations(position)
@@ -117,14 +120,11 @@ class ComponentReplayBuffer(ReplayBuffer):
         slots = batch_inds * self.n_envs
         if self.n_envs > 1:
             slots += np.random.randint(self.n_envs, size=len(slots))
-        last, rewards = slots, self._rewards(slots, env)
-        discounts = np.full(len(slots), self.gamma, dtype=np.float32)
-        for _ in range(self.n_steps - 1):
-            following = (last + self.n_envs) % self.dones.size
-            goes_on = (self.dones.take(last) == 0) & (following // self.n_envs != self.pos)
-            last = np.where(goes_on, following, last)
-            rewards += (discounts * goes_on)[:, None] * self._rewards(last, env)
-            discounts[goes_on] *= self.gamma
+        if self.n_steps == 1:
+            last, rewards = slots, self._rewards(slots, env)
+            discounts = np.full(len(slots), self.gamma, dtype=np.float32)
+        else:
+            last, rewards, discounts = self._walk(slots, env)
         discounts[self.dones.take(last) > self.timeouts.take(last)] = 0
         return ComponentSamples(
             each(self._tensor, self._normalize_obs(_rows(self.observations, slots), env)),
@@ -134,6 +134,18 @@ class ComponentReplayBuffer(ReplayBuffer):
             self._tensor(discounts[:, None, None]),
             None if self.next_policy is None else self._tensor(_rows(self.next_policy, last)[:, :, None]),
         )
+
+    def _walk(self, slots: np.ndarray, env: VecNormalize | None) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Go up to n steps on from each slot. Returns the last slot, the return, and the discount after it."""
+        chain = (slots[:, None] + self.n_envs * np.arange(self.n_steps)) % self.dones.size
+        is_taken = np.ones(chain.shape, bool)
+        is_taken[:, 1:] = (self.dones.take(chain[:, :-1]) == 0) & (chain[:, 1:] // self.n_envs != self.pos)
+        if self.next_policy is not None:
+            is_taken[:, 1:] &= ~self.explored.take(chain[:, 1:])  # type: ignore[union-attr]
+        is_taken = np.logical_and.accumulate(is_taken, axis=1)
+        lengths, powers = is_taken.sum(axis=1), (self.gamma ** np.arange(self.n_steps + 1)).astype(np.float32)
+        returns = (is_taken * powers[:-1])[:, None] @ self._rewards(chain, env)
+        return chain[np.arange(len(chain)), lengths - 1], returns[:, 0], powers[lengths]
 
     def _tensor(self, array: np.ndarray) -> th.Tensor:
         return th.from_numpy(array) if self.device.type == "cpu" else th.as_tensor(array, device=self.device)
@@ -152,7 +164,7 @@ class ComponentReplayBuffer(ReplayBuffer):
         if env is not None and env.norm_reward:
             # Where VecNormalize clips the scalar, the components shrink in proportion.
             unclipped = np.abs(self.rewards.take(slots)) / env.clip_reward
-            rewards /= np.maximum(reward_scale(env), unclipped)[:, None]
+            rewards /= np.maximum(reward_scale(env), unclipped)[..., None]
         return rewards
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import io
+import math
 from typing import Any
 
 import gymnasium as gym
@@ -155,16 +156,13 @@ def decompose(
             "Continuous and compound actions are not supported; summarize() works without bars."
         )
     require_count(100, total_timesteps=total_timesteps)
-    if dqn_arguments.get("n_steps", 1) != 1:
-        raise ValueError(
-            "n_steps above 1 would credit the model with the critic's exploration. Leave it out."
-        )
     agent.model.save(saved := io.BytesIO())
     with open_arena(model, env) as arena, th.enable_grad():
         names.component_names(arena.venv)
         arena.rewind(TerminalMasks if agent.uses_masks else None)
         followed = FollowedEnv(arena, deterministic, np.random.default_rng(seed))
-        arguments = _default_arguments(agent, followed.num_envs, total_timesteps) | dqn_arguments
+        gamma = dqn_arguments.get("gamma", getattr(agent.model, "gamma", 0.99))
+        arguments = _default_arguments(agent, gamma, followed.num_envs, total_timesteps) | dqn_arguments
         arguments["policy_kwargs"] = _policy_arguments(agent) | dqn_arguments.get("policy_kwargs", {})
         is_dict = isinstance(followed.observation_space, spaces.Dict)
         critic = DecomposedCritic(
@@ -181,14 +179,16 @@ def decompose(
     return critic
 
 
-def _default_arguments(agent: Agent, n_envs: int, total_timesteps: int) -> dict[str, Any]:
+def _default_arguments(agent: Agent, gamma: float, n_envs: int, total_timesteps: int) -> dict[str, Any]:
     steps_per_update = 4
     return {
-        "gamma": getattr(agent.model, "gamma", 0.99),
+        "gamma": gamma,
+        # Half the horizon. A bias in the bootstrapped values compounds once per return.
+        "n_steps": math.ceil(0.5 / max(1 - gamma, 0.025)),
         # The rate falls to nothing, so that the last updates' noise does not stay in the bars.
         "learning_rate": LinearSchedule(1e-3, 0.0, 1.0),
         "buffer_size": min(total_timesteps + n_envs, 1_000_000),
-        "learning_starts": min(1_000, total_timesteps // 10),
+        "learning_starts": min(2_000, total_timesteps // 10),
         "batch_size": 128,
         "train_freq": max(steps_per_update // n_envs, 1),
         "gradient_steps": max(n_envs // steps_per_update, 1),
@@ -200,7 +200,11 @@ def _default_arguments(agent: Agent, n_envs: int, total_timesteps: int) -> dict[
 
 
 def _policy_arguments(agent: Agent) -> dict[str, Any]:
-    arguments = {"net_arch": [128, 128], "normalize_images": agent.policy.normalize_images}
+    arguments = {
+        "net_arch": [128, 128],
+        "standardize": True,
+        "normalize_images": agent.policy.normalize_images,
+    }
     if not agent.is_recurrent:
         arguments["features_extractor_class"] = agent.policy.features_extractor_class
         arguments["features_extractor_kwargs"] = dict(agent.policy.features_extractor_kwargs)

@@ -8,6 +8,8 @@ The optimizer's state keeps its usual layout.
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch as th
@@ -16,6 +18,22 @@ from torch.optim.adam import adam
 _MOMENTS = ("exp_avg", "exp_avg_sq")
 # The moments of unused units decay towards denormal numbers, which many processors are very slow on.
 _FLUSH_INTERVAL, _FLUSH_BELOW = 100, 1e-30
+# Below this many multiplications in a forward pass, waking other threads takes longer than they save.
+_LEAST_PARALLEL_WORK = 4e6
+
+
+@contextmanager
+def threads_for(work: float) -> Iterator[None]:
+    """Keep torch to one thread within the block, if ``work`` multiplications are too few to share."""
+    threads = th.get_num_threads()
+    if threads == 1 or work >= _LEAST_PARALLEL_WORK:
+        yield
+        return
+    th.set_num_threads(1)
+    try:
+        yield
+    finally:
+        th.set_num_threads(threads)
 
 
 class Descent:
@@ -26,9 +44,14 @@ class Descent:
         self._steps = 0
 
     def __call__(
-        self, optimizer: th.optim.Optimizer, loss: th.Tensor, weight: float, max_norm: float
+        self,
+        optimizer: th.optim.Optimizer,
+        outputs: th.Tensor,
+        slopes: th.Tensor,
+        weight: float,
+        max_norm: float,
     ) -> None:
-        """Step against the gradient of ``weight * loss``, clipped to ``max_norm``."""
+        """Step down a loss whose derivative by ``outputs`` is ``weight * slopes``, clipped to ``max_norm``."""
         group = optimizer.param_groups[0]
         if (
             type(optimizer) not in (th.optim.Adam, th.optim.AdamW)
@@ -36,7 +59,7 @@ class Descent:
             or group["amsgrad"]
         ):
             optimizer.zero_grad()
-            (weight * loss).backward()
+            outputs.backward(weight * slopes)
             everything = [parameter for each in optimizer.param_groups for parameter in each["params"]]
             _finite(th.nn.utils.clip_grad_norm_(everything, max_norm).item())
             optimizer.step()
@@ -44,7 +67,7 @@ class Descent:
         parameters = [parameter for parameter in group["params"] if parameter.requires_grad]
         if self._layout != _layout(optimizer, parameters):  # at first, and after loading, moving or freezing
             self._flatten(optimizer, parameters)
-        gradients = th.autograd.grad(loss, parameters, materialize_grads=True)
+        gradients = th.autograd.grad(outputs, parameters, slopes, materialize_grads=True)
         flat = th.cat([gradient.ravel() for gradient in gradients], out=self._gradient)
         flat.mul_(min(weight, max_norm / (_finite(flat.dot(flat).item()) ** 0.5 + 1e-12)))
         adam(

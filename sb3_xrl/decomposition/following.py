@@ -12,12 +12,12 @@ from stable_baselines3.common.vec_env import DummyVecEnv, VecEnvWrapper
 from sb3_xrl.agents import batches
 from sb3_xrl.agents.arena import Arena
 from sb3_xrl.agents.sampling import choose
-from sb3_xrl.decomposition.buffers import NEXT_POLICY_KEY
+from sb3_xrl.decomposition.buffers import EXPLORED_KEY, NEXT_POLICY_KEY
 
 _TERMINAL_MASKS_KEY = "terminal_action_masks"
 _MEMORY_KEY = "agent_memory"
 # Calm episodes reach the states that the agent really visits; wild ones try what it never does.
-_EXPLORATION_RATES = (0.05, 0.1, 0.3, 0.3, 0.6, 1.0)
+_EXPLORATION_RATES = np.array([0.0, 0.05, 0.1, 0.3, 0.6, 1.0])
 
 
 def with_memory(observations: Any, memory: np.ndarray | None) -> Any:
@@ -57,14 +57,19 @@ class FollowedEnv(VecEnvWrapper):
             space = spaces.Dict({**_as_dict(space), _MEMORY_KEY: spaces.Box(-1, 1, size)})
         super().__init__(arena.venv, observation_space=space)
         self._n_actions = int(self.action_space.n)  # type: ignore[attr-defined]
-        self._rates = rng.choice(_EXPLORATION_RATES, self.num_envs)
+        self._moods = np.arange(self.num_envs) % len(_EXPLORATION_RATES)
+        self._steps_by_mood = np.zeros(len(_EXPLORATION_RATES))
         self._memory: np.ndarray | None = None
 
     def exploratory_actions(self) -> np.ndarray:
         """The agent's actions, or with each episode's own probability any legal ones."""
         allowed = np.ones_like(self._policy) if self._masks is None else self._masks
-        uniform, rates = allowed / allowed.sum(axis=1, keepdims=True), self._rates[:, None]
-        return choose((1 - rates) * self._policy + rates * uniform, self._rng.random(self.num_envs))
+        coins, noise = self._rng.random((2, self.num_envs))
+        explores = coins < _EXPLORATION_RATES[self._moods]
+        np.add.at(self._steps_by_mood, self._moods, 1)
+        actions = choose(np.where(explores[:, None], allowed, self._policy), noise)
+        self._explored = explores & (self._policy[np.arange(self.num_envs), actions] < 1)
+        return actions
 
     def reset(self) -> Any:
         self._memory = None
@@ -76,8 +81,9 @@ class FollowedEnv(VecEnvWrapper):
         if len(ended):
             self._finish(ended, batches.with_terminal_observations(observations, dones, infos), infos)
         observations = self._follow(observations)
-        for info, probabilities in zip(infos, self._policy, strict=True):
+        for info, probabilities, explored in zip(infos, self._policy, self._explored, strict=True):
             info.setdefault(NEXT_POLICY_KEY, probabilities)
+            info[EXPLORED_KEY] = explored
         return observations, rewards, dones, infos
 
     def _follow(self, observations: Any) -> Any:
@@ -97,7 +103,8 @@ class FollowedEnv(VecEnvWrapper):
             infos[row]["terminal_observation"] = batches.take(with_memory(last_observations, memory), row)
         if self._memory is not None:
             self._memory[ended] = 0
-        self._rates[ended] = self._rng.choice(_EXPLORATION_RATES, len(ended))
+        # Wild episodes may be far longer or shorter than calm ones. Each rate should get as many steps.
+        self._moods[ended] = np.resize(self._steps_by_mood.argsort(), len(ended))
 
     def _ask(self, observations: Any, masks: np.ndarray | None, memory: Any) -> tuple[np.ndarray, Any]:
         noise = None if self._deterministic else np.zeros((self.num_envs, 1))

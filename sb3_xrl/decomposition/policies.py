@@ -23,12 +23,33 @@ _USE_RDDQN = (
 )
 
 
+class Standardize(nn.Module):
+    """Brings each input to about unit size, by the statistics of one sample."""
+
+    mean: th.Tensor
+    spread: th.Tensor
+
+    def __init__(self, size: int) -> None:
+        super().__init__()
+        self.register_buffer("mean", th.zeros(size))
+        self.register_buffer("spread", th.ones(size))
+
+    def fit(self, sample: th.Tensor) -> None:
+        mean, spread = sample.mean(dim=0), sample.std(dim=0, correction=0)
+        self.mean.copy_(mean)
+        self.spread.copy_(th.where(spread > 1e-6 * (1 + mean.abs()), spread, 1))
+
+    def forward(self, inputs: th.Tensor) -> th.Tensor:
+        # asinh tames values far outside the sample, and unlike clipping keeps them apart.
+        return ((inputs - self.mean) / self.spread).asinh()
+
+
 class RDQNetwork(QNetwork):
     """A shared trunk with one head per component. Called like DQN's network, it gives the summed values."""
 
     value_scale: th.Tensor
 
-    def __init__(self, *args: Any, n_components: int, **kwargs: Any) -> None:
+    def __init__(self, *args: Any, n_components: int, standardize: bool = False, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         self.head_shape = (n_components, int(self.action_space.n))
         heads = nn.Linear(self.q_net[-1].in_features, n_components * int(self.action_space.n))  # type: ignore[arg-type]
@@ -36,6 +57,10 @@ class RDQNetwork(QNetwork):
         nn.init.zeros_(heads.weight)
         nn.init.zeros_(heads.bias)
         self.q_net[-1] = heads
+        # An extractor that learns sets the size of its own features.
+        self.standardize = standardize and not list(self.features_extractor.parameters())
+        if self.standardize:
+            self.q_net.insert(0, Standardize(self.features_dim))
         # The heads times this are in the environment's units.
         self.register_buffer("value_scale", th.ones(()))
         # A plain network reads vectors as they are and has no layer with a training mode. It can skip
@@ -59,11 +84,17 @@ class RDQNetwork(QNetwork):
                 values = values.relu_() if kind is nn.ReLU else layer(values)
         return values.view(-1, *self.head_shape)
 
+    def fit_inputs(self, obs: PyTorchObs) -> None:
+        """Standardise by this sample from now on, if the network standardises."""
+        if isinstance(first := self.q_net[0], Standardize):
+            first.fit(self.extract_features(obs, self.features_extractor))
+
     def forward(self, obs: PyTorchObs) -> th.Tensor:
         return super().forward(obs).view(-1, *self.head_shape).sum(dim=1)
 
     def _get_constructor_parameters(self) -> dict[str, Any]:
-        return {**super()._get_constructor_parameters(), "n_components": self.head_shape[0]}
+        own = {"n_components": self.head_shape[0], "standardize": self.standardize}
+        return {**super()._get_constructor_parameters(), **own}
 
 
 class RDMlpPolicy(DQNPolicy):
@@ -71,23 +102,32 @@ class RDMlpPolicy(DQNPolicy):
 
     :param components: the components' names; ``RDDQN`` reads them from the environment
     :param action_names: the actions' names; likewise
+    :param standardize: scale the inputs to about unit size, by the experience before the first update
     """
 
     q_net: RDQNetwork
     q_net_target: RDQNetwork
 
     def __init__(
-        self, *args: Any, components: Sequence[str] = (), action_names: Sequence[str] = (), **kwargs: Any
+        self,
+        *args: Any,
+        components: Sequence[str] = (),
+        action_names: Sequence[str] = (),
+        standardize: bool = False,
+        **kwargs: Any,
     ) -> None:
         if not components:
             raise ValueError(_USE_RDDQN)
         self.components = tuple(components)
         self.action_names = tuple(action_names)
+        self.standardize = standardize
         super().__init__(*args, **kwargs)
 
     def make_q_net(self) -> RDQNetwork:
         arguments = self._update_features_extractor(self.net_args, features_extractor=None)
-        return RDQNetwork(**arguments, n_components=len(self.components)).to(self.device)
+        return RDQNetwork(**arguments, n_components=len(self.components), standardize=self.standardize).to(
+            self.device
+        )
 
     def _build(self, lr_schedule: Schedule) -> None:
         super()._build(lr_schedule)
@@ -117,8 +157,8 @@ class RDMlpPolicy(DQNPolicy):
             return network.heads(tensor), is_batch
 
     def _get_constructor_parameters(self) -> dict[str, Any]:
-        names = {"components": self.components, "action_names": self.action_names}
-        return {**super()._get_constructor_parameters(), **names}
+        own = {name: getattr(self, name) for name in ("components", "action_names", "standardize")}
+        return {**super()._get_constructor_parameters(), **own}
 
 
 class RDCnnPolicy(RDMlpPolicy, CnnPolicy):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 import math
+from contextlib import AbstractContextManager
 from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
@@ -13,15 +14,15 @@ from stable_baselines3 import DQN
 from stable_baselines3.common.buffers import DictReplayBuffer, NStepReplayBuffer, ReplayBuffer
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.policies import BasePolicy
-from stable_baselines3.common.type_aliases import GymEnv, MaybeCallback
+from stable_baselines3.common.type_aliases import GymEnv, MaybeCallback, RolloutReturn
 from stable_baselines3.common.vec_env import VecEnv
 
 from sb3_xrl.agents.agent import Observations, reward_scale
-from sb3_xrl.agents.arena import OneEnv
 from sb3_xrl.agents.perception import Pipeline, pipeline_of_env
+from sb3_xrl.agents.stepping import lean
 from sb3_xrl.decomposition import targets
 from sb3_xrl.decomposition.buffers import ComponentReplayBuffer, ComponentSamples, DictComponentReplayBuffer
-from sb3_xrl.decomposition.descent import Descent
+from sb3_xrl.decomposition.descent import Descent, threads_for
 from sb3_xrl.decomposition.policies import RDCnnPolicy, RDMlpPolicy, RDMultiInputPolicy, RDQNetwork
 from sb3_xrl.results import Decomposition
 from sb3_xrl.results.files import atomic_destination
@@ -30,6 +31,7 @@ from sb3_xrl.rewards.tracking import ComponentLog, EpisodeReturns
 
 _POLICIES = {"MlpPolicy": RDMlpPolicy, "CnnPolicy": RDCnnPolicy, "MultiInputPolicy": RDMultiInputPolicy}
 _BOOTSTRAPS = {"shared": targets.shared_bootstrap, "per_head": targets.per_head_bootstrap}
+_STANDARDIZING_SAMPLE = 2_000
 
 
 class RDDQN(DQN):
@@ -100,23 +102,35 @@ class RDDQN(DQN):
         self.policy.set_training_mode(True)
         self._update_learning_rate(self.policy.optimizer)
         self._set_value_scale()
+        if self._n_updates == 0 and self.q_net.standardize:
+            sample = self._sample(_STANDARDIZING_SAMPLE).observations
+            for network in (self.q_net, self.q_net_target):
+                network.fit_inputs(sample)
         total: Any = 0
-        for _ in range(gradient_steps):
-            batch = self._sample(batch_size)
-            with th.set_grad_enabled(False):
-                wanted = targets.td_targets(
-                    rewards=batch.rewards, discounts=batch.discounts, next_values=self._next_values(batch)
-                )
-            taken = targets.of_actions(self.q_net.heads(batch.observations), batch.actions)
-            loss = targets.squared_error(taken, wanted)
-            self._descend(self.policy.optimizer, loss, 1 / batch_size, self.max_grad_norm)
-            errors = taken.numpy(force=True) - wanted.numpy(force=True)
-            total += np.add.reduce(errors * errors, axis=(0, 2))
+        with self._threads_for(batch_size):
+            for _ in range(gradient_steps):
+                errors = self._update(batch_size).numpy(force=True)
+                total += np.add.reduce(errors * errors, axis=(0, 2))
         self._n_updates += gradient_steps
         losses = (total / (gradient_steps * batch_size)).tolist()
         self.logger.record("train/n_updates", self._n_updates, exclude="tensorboard")
         self.logger.record("train/loss", sum(losses))
         self._loss_log.record(self.logger, losses)
+
+    def _update(self, batch_size: int) -> th.Tensor:
+        """One step down the sum of the heads' mean squared errors. Returns the errors."""
+        batch = self._sample(batch_size)
+        with th.set_grad_enabled(False):
+            wanted = targets.td_targets(
+                rewards=batch.rewards, discounts=batch.discounts, next_values=self._next_values(batch)
+            )
+        taken = targets.of_actions(self.q_net.heads(batch.observations), batch.actions)
+        errors = targets.td_errors(taken, wanted)
+        self._descend(self.policy.optimizer, taken, errors, 2 / batch_size, self.max_grad_norm)
+        return errors
+
+    def _threads_for(self, rows: int) -> AbstractContextManager[None]:
+        return threads_for(rows * self._n_weights if self.q_net.is_plain else math.inf)
 
     def _set_value_scale(self) -> None:
         if (scale := reward_scale(self._vec_normalize_env)) != self.q_net.value_scale.item():
@@ -137,14 +151,12 @@ class RDDQN(DQN):
         # DQN's epsilon-greedy, without the checks that predict() makes on a user's input.
         if np.random.rand() < self.exploration_rate:
             return super()._sample_action(self.num_timesteps + 1, *args, **kwargs)
-        actions = _greedy(self.policy.heads_of(self._last_obs)[0])  # type: ignore[arg-type]
+        with self._threads_for(self.n_envs):
+            actions = _greedy(self.policy.heads_of(self._last_obs)[0])  # type: ignore[arg-type]
         return actions, actions
 
-    @staticmethod
-    def _wrap_env(env: GymEnv, verbose: int = 0, monitor_wrapper: bool = True) -> VecEnv:
-        if not isinstance(env, VecEnv):
-            env = OneEnv(DQN._wrap_env(env, verbose, monitor_wrapper).envs[0])  # type: ignore[attr-defined]
-        return DQN._wrap_env(env)
+    def collect_rollouts(self, env: VecEnv, *args: Any, **kwargs: Any) -> RolloutReturn:
+        return super().collect_rollouts(lean(env), *args, **kwargs)
 
     def _in_env_units(self, heads: th.Tensor) -> np.ndarray:
         values, scale = heads.cpu().numpy().transpose(0, 2, 1), self.q_net.value_scale.item()
@@ -181,6 +193,7 @@ class RDDQN(DQN):
         self.n_steps = n_steps
         self.policy.allow_training()
         self._descend = Descent()
+        self._n_weights = sum(parameter.numel() for parameter in self.q_net.parameters())
         self._loss_log = ComponentLog("component_loss", components)
         self._returns = EpisodeReturns(components, self.n_envs, self._stats_window_size)
 
@@ -291,7 +304,7 @@ class RDDQN(DQN):
         self.replay_buffer = loaded
 
     def _excluded_save_params(self) -> list[str]:
-        return [*super()._excluded_save_params(), "_descend", "_loss_log", "_returns"]
+        return [*super()._excluded_save_params(), "_descend", "_n_weights", "_loss_log", "_returns"]
 
 
 def _greedy(heads: th.Tensor) -> np.ndarray:

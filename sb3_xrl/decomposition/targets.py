@@ -39,14 +39,14 @@ def td_targets(*, rewards: th.Tensor, discounts: th.Tensor, next_values: th.Tens
     return th.addcmul(rewards, discounts, next_values)
 
 
-def squared_error(taken: th.Tensor, targets: th.Tensor) -> th.Tensor:
-    """(y_c - Q_c(s, a))^2, summed over the heads and the batch.
+def td_errors(taken: th.Tensor, targets: th.Tensor) -> th.Tensor:
+    """Q_c(s, a) - y_c, which is half the slope of the squared error.
 
     Only the squared error is least at the mean: under the Huber loss, a penalty of -10 with probability 0.1
     is learned as -0.11.
     """
     _check_same(taken, targets)
-    return th.nn.functional.mse_loss(taken, targets, reduction="sum")
+    return taken.detach() - targets
 
 
 def _check_same(first: th.Tensor, second: th.Tensor) -> None:

@@ -10,9 +10,10 @@ from stable_baselines3.common.base_class import BaseAlgorithm
 
 from sb3_xrl.agents import batches
 from sb3_xrl.agents.agent import Agent, evaluating, reward_scale
-from sb3_xrl.agents.arena import OneEnv, Steps
+from sb3_xrl.agents.arena import Steps
 from sb3_xrl.agents.availability import availability_reader
 from sb3_xrl.agents.perception import as_seen_by, pipeline_of_model
+from sb3_xrl.agents.stepping import vectorized
 from sb3_xrl.highlights.cameras import Camera, require_rendering
 from sb3_xrl.highlights.clips import Editor, Method, Settings
 from sb3_xrl.highlights.importance import Importance, Scorer, find_critic
@@ -62,8 +63,10 @@ class HighlightsRecorder(gym.Wrapper):
         self._agent = agent = Agent(model)
         critic = find_critic(model, critic)
         self._echo = _Echo(env)
-        self._perception = as_seen_by(critic or model, OneEnv(self._echo), pipeline_of_model(critic or model))
-        venv = OneEnv(env)
+        self._perception = as_seen_by(
+            critic or model, vectorized(self._echo), pipeline_of_model(critic or model)
+        )
+        venv = vectorized(env)
         self._read_available = availability_reader(agent, venv)
         scorer = Scorer(agent, critic, importance, reward_scale(agent.normalizer))
         self._stream = Stream(Editor(settings, scorer, venv))

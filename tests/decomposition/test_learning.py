@@ -95,7 +95,7 @@ def test_the_rule_on_numbers_worked_out_on_paper():
     wanted = targets.td_targets(
         rewards=th.tensor([[[1.0], [-1.0]]]), discounts=th.tensor(0.5), next_values=shared
     )
-    assert targets.squared_error(th.tensor([[[1.0], [2.0]]]), wanted) == 10**2 + 17**2
+    assert targets.td_errors(th.tensor([[[1.0], [2.0]]]), wanted).ravel().tolist() == [-10, -17]
 
 
 @pytest.mark.parametrize("max_norm", [0.01, 1e6])
@@ -113,7 +113,8 @@ def test_updates_equal_torchs_own_through_loading_and_freezing(kind, max_norm):
             ours[0].requires_grad_(False)
             theirs[0].requires_grad_(False)
         inputs = th.randn(3, 4)
-        descend(optimizers[0], ours(inputs).square().sum(), 1 / 6, max_norm)
+        outputs = ours(inputs)
+        descend(optimizers[0], outputs, outputs.detach(), 2 / 6, max_norm)
         optimizers[1].zero_grad()
         theirs(inputs).square().mean().backward()
         th.nn.utils.clip_grad_norm_(theirs.parameters(), max_norm)
