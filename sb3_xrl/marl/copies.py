@@ -36,13 +36,12 @@ def _carry_over(original: Any, rebuilt: Any) -> None:
             value, built = contents[key], place.get(key) if isinstance(place, dict) else place[key]
             if _can_copy(value, original):
                 assignments.append((place, key, value))
-            elif isinstance(value, types.FunctionType | types.MethodType):
-                if value.__code__ is not getattr(built, "__code__", None):
-                    raise ValueError(
-                        f"The function assigned to {key!r} holds a part of {original} that cannot be copied. "
-                        "Pass a function that makes the environment, as in lambda: MyEnv(...)."
-                    )
-            elif type(value) is type(built) and id(value) not in seen:
+            elif _was_replaced(value, built):
+                raise ValueError(
+                    f"What was assigned to {key!r} in {original} cannot be copied. "
+                    "Pass a function that makes the environment, as in lambda: MyEnv(...)."
+                )
+            elif built is not None and id(value) not in seen:
                 seen.add(id(value))
                 pairs.append((value, built))
     # Copied together, so that what was shared stays shared.
@@ -51,7 +50,16 @@ def _carry_over(original: Any, rebuilt: Any) -> None:
         place[key] = "rgb_array" if key == "render_mode" and value == "human" else value
 
 
+def _was_replaced(value: Any, built: Any) -> bool:
+    """Where the constructor left nothing, an object that cannot be copied is taken for an episode's own."""
+    if isinstance(value, types.FunctionType | types.MethodType):
+        return getattr(value, "__code__", None) is not getattr(built, "__code__", None)
+    return built is not None and type(value) is not type(built)
+
+
 def _contents(obj: Any) -> Any:
+    if isinstance(obj, tuple):
+        return list(obj)
     return obj if isinstance(obj, dict | list) else getattr(obj, "__dict__", {})
 
 

@@ -61,12 +61,11 @@ class Seats(ParallelEnv):
         else:
             self._rng = np.random.default_rng([seed, 1])  # not the stream that the environment itself draws
         self._observations, self._infos = self.env.reset(seed=seed, options=options)
-        self._playing = dict.fromkeys(self.env.agents)
         # SuperSuit merges these infos into the last step's, where they would hide that step's own.
         return {agent: self._observations.get(agent, self._blank) for agent in self.agents}, {}
 
     def step(self, actions: dict) -> tuple[dict, dict, dict, dict, dict]:
-        acting = [self.env.aec_env.agent_selection] if self._takes_turns else self._playing
+        acting = [self.env.aec_env.agent_selection] if self._takes_turns else self.env.agents
         if self._others is not None:
             rest = [agent for agent in acting if agent not in actions]
             actions = {**actions, **{agent: self._others(agent, self._observations[agent]) for agent in rest}}
@@ -74,8 +73,8 @@ class Seats(ParallelEnv):
         self._observations, rewards, terminated, truncated, self._infos = self.env.step(played)
         if broken := [agent for agent in self.agents if not is_finite(rewards.get(agent, 0))]:
             raise ValueError(f"The environment paid {broken} a reward of NaN or infinity.")
-        self._playing = dict.fromkeys(staying(self.env, terminated, truncated))
-        is_over = not self._playing
+        playing = set(staying(self.env, terminated, truncated))
+        is_over = not playing
         observations, cut_off, infos = {}, {}, {}
         for agent in self.agents:
             cut_off[agent] = bool(truncated.get(agent)) and not terminated.get(agent)
@@ -84,7 +83,7 @@ class Seats(ParallelEnv):
             if cut_off[agent] or is_over:
                 # The reset that follows may write into the same array.
                 last = infos[agent]["terminal_observation"] = copy.deepcopy(last)
-            observations[agent] = last if agent in self._playing or is_over else self._blank
+            observations[agent] = last if agent in playing or is_over else self._blank
         ended = {agent: is_over and not cut_off[agent] for agent in self.agents}
         return observations, rewards, ended, cut_off, infos
 
@@ -92,7 +91,7 @@ class Seats(ParallelEnv):
         """Each seat's legal actions, for MaskablePPO."""
         masks = []
         for agent in self.agents:
-            mask = self.reported_mask(agent) if agent in self._playing else None
+            mask = self.reported_mask(agent) if agent in self.env.agents else None
             legal = None if mask is None else (np.hstack(mask) if np.ndim(mask[0]) else np.asarray(mask)) > 0
             if legal is None or not legal.any():  # an agent that waits for its turn has no legal action
                 legal = np.ones(_mask_size(self.action_space(agent)), dtype=bool)

@@ -71,7 +71,7 @@ class Driven(Clock, EzPickle):
     def __init__(self):
         EzPickle.__init__(self)
         Clock.__init__(self)
-        self.engines, self.bonus = [Engine()], lambda: 0.0
+        self.engines, self.bonus = (Engine(),), lambda: 0.0
 
     def pay(self):
         return self.engines[0].output() + self.bonus()

@@ -7,7 +7,7 @@ from pettingzoo.utils.wrappers import BaseParallelWrapper
 
 from sb3_xrl.marl import team_vec_env
 from sb3_xrl.marl.sqddpg import JointVecEnv
-from tests.marl.games import Clock, Driven, KeepsItsSeed
+from tests.marl.games import Clock, Driven, Engine, KeepsItsSeed
 
 pytestmark = pytest.mark.parametrize("vectorize", [team_vec_env, JointVecEnv])
 
@@ -33,6 +33,10 @@ def test_a_change_that_cannot_be_copied_is_refused(vectorize):
     engine = env.engines[0]
     env.bonus = lambda: engine.gain
     with pytest.raises(ValueError, match=r"'bonus'.*Pass a function"):
+        vectorize(env, 1)
+    env = Driven()
+    env.engines = [type("Turbo", (Engine,), {})()]
+    with pytest.raises(ValueError, match=r"'engines'.*Pass a function"):
         vectorize(env, 1)
 
 

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 import torch as th
+from gymnasium import spaces
 from mpe2 import simple_spread_v4, simple_tag_v4
 from pettingzoo.classic import tictactoe_v3
 from sb3_contrib import MaskablePPO
@@ -81,6 +82,19 @@ def test_masks_reach_maskable_ppo():
 
     model = train_team(Strike(), 1, algorithm=MaskablePPO, n_envs=2, n_steps=32, n_epochs=1, seed=0)
     assert model.rollout_buffer.actions.any()
+
+
+def test_an_agent_without_a_mask_may_set_each_bit_either_way():
+    class Switches(Clock):
+        def action_space(self, agent):
+            return spaces.MultiBinary(3)
+
+        def reset(self, seed=None, options=None):
+            return super().reset(seed)[0], {"a": {"action_mask": np.array([1, 0] * 3)}}
+
+    env = team_vec_env(Switches(), 1)
+    env.reset()
+    assert np.array(env.env_method("action_masks")).tolist() == [[1, 0] * 3, [1] * 6]
 
 
 def test_an_aec_environment_trains_as_its_parallel_form_does():

@@ -42,26 +42,23 @@ class Copies:
     def __init__(self, envs: list[ParallelEnv], roster: Roster) -> None:
         self._envs, self._roster = envs, roster
         self._infos: list[Mapping] = [{} for _ in envs]
-        self._acting: list[list[Hashable]] = [[] for _ in envs]
 
     def reset(self, row: int, seed: int | None, options: Any) -> np.ndarray:
         observations, infos = self._envs[row].reset(seed=seed, options=options)
-        self._acting[row] = list(self._envs[row].agents)
-        return self._join(observations, infos, self._acting[row])
+        return self._join(observations, infos, self._envs[row].agents)
 
     def step(self, actions: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
         rows, agents = [], self._roster.agents
         for row, (env, chosen) in enumerate(zip(self._envs, actions.tolist(), strict=True)):
-            acted = self._acting[row]
+            acted = list(env.agents)
             observations, rewards, terminated, truncated, infos = env.step(
                 {agent: chosen[self._roster.index(agent)] for agent in acted}
             )
-            self._infos[row], self._acting[row] = infos.get(acted[0], {}), staying(env, terminated, truncated)
-            is_over = not self._acting[row]
-            have_future = self._acting[row] or [agent for agent in acted if not terminated.get(agent)]
+            self._infos[row], playing = infos.get(acted[0], {}), staying(env, terminated, truncated)
+            have_future = playing or [agent for agent in acted if not terminated.get(agent)]
             seen = self._join(observations, infos, have_future)
             reward = sum(float(rewards.get(agent, 0.0)) for agent in agents) / len(agents)
-            rows.append((seen, reward, not have_future, is_over and bool(have_future)))
+            rows.append((seen, reward, not have_future, bool(have_future) and not playing))
         joint, team_rewards, ended, timed_out = map(np.array, zip(*rows, strict=True))
         return joint, team_rewards, ended, timed_out
 
