@@ -57,6 +57,24 @@ def test_pile_ups_and_steps_after_the_end():
     assert fast.unwrapped.vehicles["crashed"].sum() > 3
 
 
+@pytest.mark.parametrize(("frequency", "seconds"), [(2, 20), (15, 10)])
+def test_where_rounding_is_amplified_each_frame_from_stocks_state_is_still_stocks(frequency, seconds):
+    action = {"type": "DiscreteMetaAction", "target_speeds": [0, 25]}
+    config = {"vehicles_count": 3, "simulation_frequency": frequency, "policy_frequency": frequency}
+    fast, stock = make_pair(config | {"action": action, "initial_lane_id": 1})
+    tally = Tally()
+    tally.compare_episode(fast, stock, 0, [])
+    for frame in range(seconds * frequency):
+        for car, vehicle in zip(fast.unwrapped._roads.cars[0], stock.unwrapped.road.vehicles, strict=True):
+            car["x"], car["y"] = vehicle.position
+            car["speed"], car["heading"] = vehicle.speed, vehicle.heading
+            car["cos"], car["sin"] = vehicle.direction
+        tally.compare_step(fast, stock, {0: SLOWER, round(0.4 * frequency): LANE_RIGHT}.get(frame, IDLE))
+    assert abs(stock.unwrapped.vehicle.speed) < 0.01
+    assert tally.agrees, tally
+    assert tally.position_error < 1e-10
+
+
 @pytest.mark.parametrize(("lane", "action"), [(0, LANE_LEFT), (3, LANE_RIGHT)])
 def test_lane_changes_at_the_edge(lane, action):
     assert compare({"vehicles_count": 2, "initial_lane_id": lane}, 0, [action] * 3).edge_requests == 3
