@@ -132,11 +132,13 @@ class Arena:
         deterministic: bool,
         max_steps: int | None,
         step_env: Callable[[np.ndarray], Any] | None = None,
+        steer: Callable[[range, int, np.ndarray, np.ndarray | None], None] | None = None,
     ) -> Iterator[tuple[Steps, list[dict[str, Any]]]]:
         """Run one round, and yield each step's transitions and infos, for the episodes still running.
 
         :param max_steps: where to cut episodes short; if None, one that passes ``STEP_LIMIT`` is an error
         :param step_env: steps ``self.venv``, for a caller that must act just before and after
+        :param steer: given the episodes, the step, the actions and those available; may overwrite the actions
         """
         agent, width = self.agent, self.venv.num_envs
         numbers = np.arange(width) + episodes.start
@@ -158,6 +160,8 @@ class Arena:
                 state=memory,
                 noise=np.array([g.random(agent.noise_size) for g in generators]) if generators else None,
             )
+            if steer is not None:
+                steer(episodes, step, decision.actions, available)
             following, rewards, dones, infos = (step_env or self.venv.step)(decision.actions.copy())
             following = batches.each(np.copy, following)
             ended = dones.any()

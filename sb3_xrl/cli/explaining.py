@@ -95,7 +95,7 @@ def _check(model: RDDQN, env: Any, output: Output, arguments: dict[str, Any]) ->
         warnings.warn(f"The bars are unchecked. {error}", stacklevel=1)
         return []
     trust.save(output.path / "faithfulness.npz")
-    if trust.flagged:
+    if trust.flagged or trust.contrast_verdict == "unfaithful":
         remedy = "Raise --critic-steps." if hasattr(model, "explained_model") else "Train for longer."
         warnings.warn(f"{trust.verdict} {remedy}", stacklevel=1)
     return [trust]

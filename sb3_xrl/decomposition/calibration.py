@@ -11,6 +11,7 @@ from scipy import linalg, signal, stats
 _MOST_TAIL_WEIGHT = 0.05
 # A small component is judged against this share of all returns, since nobody can read a smaller bar.
 _LEAST_SCALE = 0.2
+_LEAST_REPLAYS = 10
 
 
 def discounted_returns(rewards: np.ndarray, tail: np.ndarray, gamma: float) -> np.ndarray:
@@ -62,6 +63,26 @@ def compare(
         "own_allowed_error": tolerance * sizes,
         "allowed_error": tolerance * np.maximum(sizes, _LEAST_SCALE * sizes.sum()),
     }
+
+
+def compare_differences(differences: np.ndarray) -> dict[str, Any]:
+    """The slope of realised on predicted differences between actions, given as (replays, 2, components).
+
+    Where bars are faithful, a realised difference is the predicted one plus chance, and the slope is 1.
+    Where their differences are noise, it is 0. The interval is the jackknife's, as a few replays may dominate.
+    """
+    count = len(differences)
+    if count < _LEAST_REPLAYS:
+        return {"n_contrasts": count}
+    squares, products = (differences[:, :1] * differences).sum(axis=2).T
+    if not (others := squares.sum() - squares).all():
+        return {"n_contrasts": count}
+    slope = products.sum() / squares.sum()
+    margin = stats.t.ppf(0.975, count - 1) * np.sqrt(
+        (count - 1) * np.var((products.sum() - products) / others)
+    )
+    interval = float(slope - margin), float(slope + margin)
+    return {"n_contrasts": count, "contrast_slope": float(slope), "contrast_interval": interval}
 
 
 def _basis(predicted: np.ndarray, head: int) -> np.ndarray:

@@ -41,7 +41,6 @@ class Descent:
 
     def __init__(self) -> None:
         self._layout: Any = None
-        self._steps = 0
 
     def __call__(
         self,
@@ -96,7 +95,8 @@ class Descent:
         states = [optimizer.state[parameter] for parameter in parameters]
         self._weights, weights = _joined([parameter.detach() for parameter in parameters])
         self._gradient, gradients = _joined([th.zeros_like(parameter) for parameter in parameters])
-        self._step = th.tensor(float(states[0].get("step", 0)), device=self._weights.device)
+        self._steps = int(states[0].get("step", 0))
+        self._step = th.tensor(float(self._steps), device=self._weights.device)
         self._moments = []
         for name in _MOMENTS:
             flat, views = _joined(

@@ -32,12 +32,14 @@ from sb3_xrl.rewards.tracking import ComponentLog, EpisodeReturns
 _POLICIES = {"MlpPolicy": RDMlpPolicy, "CnnPolicy": RDCnnPolicy, "MultiInputPolicy": RDMultiInputPolicy}
 _BOOTSTRAPS = {"shared": targets.shared_bootstrap, "per_head": targets.per_head_bootstrap}
 _STANDARDIZING_SAMPLE = 2_000
+_TARGET_COPIES, _LEAST_INTERVAL, _LONGEST_INTERVAL = 500, 100, 10_000
 
 
 class RDDQN(DQN):
     """Reward-decomposed Double DQN. It takes all of DQN's arguments, and acts on the sum of its heads.
 
-    Gradients are clipped only if you pass ``max_grad_norm``.
+    Gradients are clipped only if you pass ``max_grad_norm``. Unless you pass ``target_update_interval``, it is
+    a 500th of the run, at least 100 steps of each environment and at most DQN's 10,000.
 
     :param policy: "RDMlpPolicy", "RDCnnPolicy" or "RDMultiInputPolicy"; the "RD" may be left out
     :param env: an environment with reward components; see ``RewardComponents``
@@ -67,9 +69,11 @@ class RDDQN(DQN):
         # Saved with the model, so that it is never explained on observations it was not trained on.
         self.observation_pipeline: Pipeline = []
         self.objective_weights: dict[str, float] | None = None
+        given = inspect.signature(DQN).bind_partial(policy, env, *args, **kwargs).arguments
         # Clipping hits exactly the batches that hold a rare, large reward, and would erase it from the bars.
-        if "max_grad_norm" not in inspect.signature(DQN).bind_partial(policy, env, *args, **kwargs).arguments:
+        if "max_grad_norm" not in given:
             kwargs["max_grad_norm"] = math.inf
+        self._paced_interval = None if "target_update_interval" in given else _LONGEST_INTERVAL
         super().__init__(policy, env, *args, **kwargs)
 
     @property
@@ -249,6 +253,11 @@ class RDDQN(DQN):
     ) -> tuple[int, BaseCallback]:
         self.observation_pipeline = pipeline_of_env(self.env)
         self.objective_weights = names.objective_weights(self.env)
+        if self.target_update_interval == self._paced_interval:
+            # Values see one step further with each copy. DQN's interval would leave a short run's bars near 0.
+            steps = total_timesteps + (0 if reset_num_timesteps else self.num_timesteps)
+            interval = max(int(steps) // _TARGET_COPIES, _LEAST_INTERVAL * self.n_envs)
+            self.target_update_interval = self._paced_interval = min(interval, _LONGEST_INTERVAL)
         if reset_num_timesteps or self._last_obs is None:
             self.replay_buffer.cut_episodes()
             self._returns = EpisodeReturns(self.components, self.n_envs, self._stats_window_size)

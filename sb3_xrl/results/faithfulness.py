@@ -8,6 +8,9 @@ import numpy as np
 
 from sb3_xrl.results.base import Result, freeze_array, freeze_names
 
+# Predicted differences between actions may be this many times too large or too small.
+_CONTRAST_FACTOR = 2
+
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Faithfulness(Result):
@@ -26,6 +29,10 @@ class Faithfulness(Result):
     :param allowed_error: the systematic error that is tolerated
     :param own_allowed_error: what would be tolerated if small components were not judged against the others
     :param tail_weight: the mean weight that the model's own estimate has in returns cut by a time limit
+    :param n_contrasts: how many episodes were replayed with one action changed
+    :param contrast_slope: the differences that this made, over those predicted: 1 if faithful, 0 if noise;
+        None if there were too few replays, or no difference was predicted
+    :param contrast_interval: its 95% interval
     """
 
     components: tuple[str, ...]
@@ -41,6 +48,9 @@ class Faithfulness(Result):
     allowed_error: np.ndarray
     own_allowed_error: np.ndarray
     tail_weight: float
+    n_contrasts: int = 0
+    contrast_slope: float | None = None
+    contrast_interval: tuple[float, float] | None = None
 
     def __post_init__(self) -> None:
         freeze_names(self, "components")
@@ -80,13 +90,41 @@ class Faithfulness(Result):
         return self._with("unfaithful")
 
     @property
+    def contrast_verdict(self) -> str:
+        """Whether the differences between actions, which ``why_not`` reports, are "faithful", "unfaithful",
+        "uncertain" or "unchecked"."""
+        if self.contrast_interval is None:
+            return "unchecked"
+        low, high = self.contrast_interval
+        if high < 1 / _CONTRAST_FACTOR or low > _CONTRAST_FACTOR:
+            return "unfaithful"
+        return "faithful" if low >= 1 / _CONTRAST_FACTOR and high <= _CONTRAST_FACTOR else "uncertain"
+
+    @property
     def faithful(self) -> bool:
-        """Whether every bar is shown to be right within the tolerance, or to be too small to matter."""
-        return not self.flagged and not self._with("uncertain")
+        """Whether every bar is shown to be right or too small to matter, and their differences not to be wrong."""
+        return not self.flagged and not self._with("uncertain") and self.contrast_verdict != "unfaithful"
 
     @property
     def verdict(self) -> str:
-        """The finding, in a sentence or two."""
+        """The finding, in a few sentences."""
+        return f"{self._about_bars()} {self._about_contrasts()}"
+
+    def _about_contrasts(self) -> str:
+        if self.contrast_interval is None:
+            return "The differences between actions are unchecked."
+        opening = {
+            "faithful": "The differences between actions hold",
+            "unfaithful": "Do not trust the differences between actions",
+            "uncertain": "It would take more episodes to confirm the differences between actions",
+        }[self.contrast_verdict]
+        low, high = self.contrast_interval
+        return (
+            f"{opening}: in {self.n_contrasts:,} replays with one action changed, the real ones were "
+            f"{self.contrast_slope:.2f} times those predicted ({low:.2f} to {high:.2f})."
+        )
+
+    def _about_bars(self) -> str:
         if self.flagged:
             return (
                 f"Do not trust the bars of {', '.join(self.flagged)}: they differ from what really followed."
@@ -95,7 +133,7 @@ class Faithfulness(Result):
             return f"No bar is shown to be wrong, but it would take more episodes to confirm {', '.join(uncertain)}."
         small = self._with("too small")
         caveat = f" Too small beside the others to be read alone: {', '.join(small)}." if small else ""
-        return f"The bars match the returns that really followed.{caveat}"
+        return f"The bars of the actions taken match the returns that really followed.{caveat}"
 
     def _with(self, wanted: str) -> tuple[str, ...]:
         return tuple(name for name, verdict in self.verdicts.items() if verdict == wanted)

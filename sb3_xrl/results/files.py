@@ -10,6 +10,7 @@ import math
 import os
 import uuid
 import zipfile
+import zlib
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
@@ -18,7 +19,7 @@ from typing import Any
 import numpy as np
 
 FORMAT = "sb3_xrl"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _METADATA = "metadata"
 _MOST_DEFLATE = 1_032  # the highest ratio that deflate can reach
 _EMPTY_ARRAY_SLACK = 2**20
@@ -37,12 +38,22 @@ def atomic_path(path: str | os.PathLike[str]) -> Iterator[Path]:
     """Yield a scratch path that replaces ``path`` only if the block succeeds."""
     path = Path(path)
     path.parent.mkdir(parents=True, exist_ok=True)
-    scratch = path.with_name(f".{uuid.uuid4().hex}{path.suffix}")
+    scratch = path.with_name(f"{_scratch_prefix(path)}{uuid.uuid4().hex}{path.suffix}")
     try:
         yield scratch
         scratch.replace(path)
     finally:
         scratch.unlink(missing_ok=True)
+
+
+def remove_scratch(path: Path) -> None:
+    """Remove what killed writers of ``path`` left beside it."""
+    for scratch in path.parent.glob(f"{_scratch_prefix(path)}*"):
+        scratch.unlink()
+
+
+def _scratch_prefix(path: Path) -> str:
+    return f".{zlib.crc32(os.fsencode(path.name)):08x}-"
 
 
 def unused_path(stem: str | Path, suffix: str = "") -> Path:

@@ -11,6 +11,7 @@ from sb3_xrl import DecomposedCritic, check_decomposition, decompose, summarize
 from tests import worlds
 from tests.worlds import GAMMA, LEGAL, STATES, MaskedMine, Mine, Pictures, global_random_state, mine, weights
 
+UNITS = np.float32([0.01, 1, 100, 10_000])
 QUICK = {
     "total_timesteps": 40_000,
     "train_freq": 4,
@@ -47,6 +48,20 @@ def test_the_critic_matches_exact_policy_evaluation_for_every_action(algorithm, 
     assert np.abs(exact - worlds.optimal_values()).max() > 0.1 * np.ptp(exact)
     assert np.abs(why.q_values - exact)[why.open_actions].max() < 0.05 * np.ptp(exact)
     assert why.action.tolist() == actions.tolist()
+
+
+@pytest.mark.parametrize("deterministic", [True, False])
+def test_long_returns_and_odd_units_leave_the_values_those_of_the_policy(deterministic):
+    def make():
+        space = gym.spaces.Box(-np.inf, np.inf, (4,))
+        return gym.wrappers.TransformObservation(mine(limit=12), lambda state: 500 + state * UNITS, space)
+
+    env = make_vec_env(make, 8)
+    model, states = arbitrary(A2C, env), 500 + STATES * UNITS
+    policy = model.policy.get_distribution(th.as_tensor(states)).distribution.probs.detach().numpy()
+    exact = worlds.exact_values(np.eye(3)[policy.argmax(axis=1)] if deterministic else policy)
+    critic = decompose(model, env, deterministic=deterministic, n_steps=10, **QUICK)
+    assert np.abs(critic.explain(states).q_values - exact).max() < 0.05 * np.ptp(exact)
 
 
 def test_nothing_of_the_users_changes_and_the_critic_saves_as_one_file(tmp_path):

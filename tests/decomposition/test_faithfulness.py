@@ -8,7 +8,7 @@ from stable_baselines3.common.env_util import make_vec_env
 from sb3_xrl import RDDQN, Faithfulness, RewardComponents, check_decomposition
 from sb3_xrl.decomposition import calibration
 from tests import worlds
-from tests.worlds import GAMMA, NAMES, Painted, mine, set_heads, stakes_model
+from tests.worlds import GAMMA, LEGAL, NAMES, MaskedMine, Painted, mine, set_heads, stakes_model
 
 EXACT = worlds.optimal_values()
 
@@ -24,6 +24,37 @@ def test_exact_values_pass_however_short_the_time_limit(limit):
     trust = check_decomposition(holding(EXACT), make_vec_env(lambda: mine(limit=limit), 20), 4_000)
     assert trust.faithful
     assert trust.relative_bias < 0.05
+    assert trust.contrast_slope == pytest.approx(1, abs=0.1)
+    assert trust.contrast_verdict == "faithful"
+
+
+def test_wrong_bars_of_the_actions_not_taken_are_flagged():
+    taken = EXACT[np.arange(4), EXACT.sum(axis=2).argmax(axis=1), None]
+    trust = check_decomposition(holding(taken + 4 * (EXACT - taken)), make_vec_env(mine, 20), 500)
+    assert not trust.flagged
+    assert trust.contrast_slope == pytest.approx(1 / 4, abs=0.05)
+    assert not trust.faithful
+    assert "Do not trust the differences between actions" in str(trust)
+
+
+def test_only_legal_actions_are_tried_and_only_true_replays_count():
+    legal = check_decomposition(holding(np.where(LEGAL[..., None], EXACT, -99)), mine(MaskedMine), 40)
+    assert legal.n_contrasts > 20
+    replayed, drifting = (
+        check_decomposition(stakes_model(), Painted(length=30, noisy=noisy), 40) for noisy in (False, True)
+    )
+    assert replayed.n_contrasts == 40
+    assert drifting.contrast_verdict == "unchecked"
+
+
+def test_the_interval_of_the_slope_covers_it_when_a_few_differences_dominate():
+    rng, covered = np.random.default_rng(0), []
+    for _ in range(400):
+        predicted = rng.standard_t(3, (40, 2))
+        realised = predicted * (1 + rng.normal(size=(40, 1)))
+        low, high = calibration.compare_differences(np.stack([predicted, realised], 1))["contrast_interval"]
+        covered.append(low < 1 < high)
+    assert 0.88 < np.mean(covered) < 0.99
 
 
 @pytest.mark.parametrize("limit", [4, 40])

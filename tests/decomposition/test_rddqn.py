@@ -81,6 +81,28 @@ def test_every_argument_of_dqn_is_accepted_by_position():
     assert RDDQN("RDMlpPolicy", mine(), *defaults).gamma == 0.99
 
 
+def test_the_target_network_keeps_pace_with_the_run_unless_an_interval_is_given(tmp_path):
+    def interval(model, steps):
+        return model.learn(steps, lambda *_: False).target_update_interval
+
+    assert [interval(small(), steps) for steps in (1_000, 100_000, 10**8)] == [100, 200, 10_000]
+    assert interval(small(target_update_interval=10_000), 1_000) == 10_000
+    small().learn(10).save(tmp_path / "model")
+    assert interval(RDDQN.load(tmp_path / "model", mine()), 100_000) == 200
+    assert interval(RDDQN.load(tmp_path / "model", mine(), target_update_interval=7), 100_000) == 7
+
+
+def test_training_leaves_the_number_of_threads_and_steps_the_users_own_vec_env():
+    threads, env = th.get_num_threads(), make_vec_env(mine, 2)
+    th.set_num_threads(2)
+    try:
+        assert small(env).learn(96).get_env() is env
+        assert th.get_num_threads() == 2
+    finally:
+        th.set_num_threads(threads)
+    assert env.get_attr("total_steps") == [48, 48]
+
+
 def test_the_same_seed_gives_the_same_model():
     first, again, other = (weights(small(seed=seed).learn(200)) for seed in (0, 0, 1))
     assert first == again != other

@@ -1,0 +1,108 @@
+"""Episodes in which a model's predictions are kept beside the rewards that follow."""
+
+from __future__ import annotations
+
+import zlib
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from tqdm.auto import tqdm
+
+from sb3_xrl.agents import batches
+from sb3_xrl.agents.arena import Arena, Steps, in_batches
+from sb3_xrl.decomposition import calibration
+from sb3_xrl.decomposition.rddqn import RDDQN
+from sb3_xrl.rewards.contract import read_components
+
+
+@dataclass
+class Trial:
+    """One episode. For each step: the components' rewards, the bars of the action, and the action itself."""
+
+    rewards: list[list[float]] = field(default_factory=list)
+    predicted: list[np.ndarray] = field(default_factory=list)
+    actions: list[int] = field(default_factory=list)
+    fingerprints: list[int] = field(default_factory=list)
+    is_cut: bool = False
+
+    def __len__(self) -> int:
+        """A cut episode's last prediction stands for all that follows, so that step cannot be judged."""
+        return len(self.rewards) - self.is_cut
+
+    def returns(self, gamma: float) -> np.ndarray:
+        """(steps, components), discounted."""
+        tail = self.predicted[-1] * self.is_cut
+        return calibration.discounted_returns(np.array(self.rewards, float)[: len(self)], tail, gamma)
+
+    def parts_from(self, other: Trial, step: int) -> bool:
+        """Whether both saw the same up to this step, and there took different actions."""
+        same_past = self.fingerprints[: step + 1] == other.fingerprints[: step + 1]
+        return same_past and step < len(self) and self.actions[step] != other.actions[step]
+
+
+@dataclass
+class Trials:
+    """Runs a model's episodes, the same ones each time."""
+
+    model: RDDQN
+    arena: Arena
+    n_episodes: int
+    seed: int
+    deterministic: bool
+    max_steps: int | None
+    progress_bar: bool
+
+    def run(self, title: str, detours: Mapping[int, int] | None = None) -> dict[int, Trial]:
+        """:param detours: run only these episodes, and take a random other action at that step of each"""
+        self.arena.rewind()
+        trials: dict[int, Trial] = defaultdict(Trial)
+        rounds = [r for r in self.arena.rounds(self.n_episodes) if detours is None or detours.keys() & r]
+        with tqdm(
+            total=sum(map(len, rounds)), desc=title, unit="episode", disable=not self.progress_bar
+        ) as bar:
+            for steps in in_batches(self._play(rounds, detours or {}, trials)):
+                self._predict(steps, trials)
+                bar.update(int(steps.done.sum()))
+        return dict(trials)
+
+    def _play(
+        self, rounds: list[range], detours: Mapping[int, int], trials: dict[int, Trial]
+    ) -> Iterator[Steps]:
+        def steer(episodes: range, step: int, actions: np.ndarray, available: Any) -> None:
+            for lane, episode in enumerate(episodes):
+                if detours.get(episode) == step:
+                    allowed = np.ones(len(self.model.action_names)) if available is None else available[lane]
+                    others = np.setdiff1d(np.flatnonzero(allowed), actions[lane])
+                    if len(others):
+                        actions[lane] = np.random.default_rng([self.seed, episode, 3]).choice(others)
+
+        for episodes in rounds:
+            for steps, infos in self.arena.play(
+                episodes, self.seed, self.deterministic, self.max_steps, steer=steer if detours else None
+            ):
+                for episode, reward, info in zip(
+                    steps.episode.tolist(), steps.reward.tolist(), infos, strict=True
+                ):
+                    trials[episode].rewards.append(read_components(info, self.model.components, reward))
+                yield steps
+
+    def _predict(self, steps: Steps, trials: dict[int, Trial]) -> None:
+        values = self.model.component_values(steps.observation, steps.memory)
+        if not np.isfinite(values).all():
+            raise ValueError("The model's values are not finite: it diverged, or the observations hold NaN.")
+        columns = (
+            steps.episode.tolist(),
+            steps.action.tolist(),
+            values[np.arange(len(values)), steps.action].astype(float),
+            np.ascontiguousarray(batches.flatten(steps.observation)),
+            (steps.done & ~steps.terminated).tolist(),
+        )
+        for episode, action, bars, observation, is_cut in zip(*columns, strict=True):
+            trial = trials[episode]
+            trial.predicted.append(bars)
+            trial.actions.append(action)
+            trial.fingerprints.append(zlib.crc32(observation))
+            trial.is_cut = is_cut
