@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from sb3_xrl.marl.sqddpg import SQDDPG
     from sb3_xrl.report import plot, show, write_clips, write_report, write_video
     from sb3_xrl.results import Clip, Contrast, Decomposition, Faithfulness, ShapleyValues, Summary, load
+    from sb3_xrl.resuming import ResumeCallback
     from sb3_xrl.rewards import RewardComponents
     from sb3_xrl.shapley import ShapleyExplainer
 
@@ -22,6 +23,7 @@ _NAMES_BY_MODULE = {
     "marl.sqddpg": ("SQDDPG",),
     "report": ("plot", "show", "write_clips", "write_report", "write_video"),
     "results": ("Clip", "Contrast", "Decomposition", "Faithfulness", "ShapleyValues", "Summary", "load"),
+    "resuming": ("ResumeCallback",),
     "rewards": ("RewardComponents",),
     "shapley": ("ShapleyExplainer",),
 }
@@ -37,6 +39,7 @@ __all__ = [
     "Faithfulness",
     "HighlightsCallback",
     "HighlightsRecorder",
+    "ResumeCallback",
     "RewardComponents",
     "ShapleyExplainer",
     "ShapleyValues",

@@ -36,19 +36,8 @@ from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecEnv,
 
 # What an episode does not change, or what is not the environment's own state.
 _LEFT_ALONE = (
-    *(
-        type(None),
-        str,
-        bytes,
-        range,
-        slice,
-        numbers.Number,
-        enum.Enum,
-        np.generic,
-        np.dtype,
-        np.memmap,
-        np.ufunc,
-    ),
+    *(type(None), str, bytes, range, slice, numbers.Number, enum.Enum),
+    *(np.generic, np.dtype, np.memmap, np.ufunc),
     *(type, types.ModuleType, types.FunctionType, types.BuiltinFunctionType, re.Pattern, pathlib.PurePath),
     *(datetime.date, datetime.timedelta, weakref.ref, type(threading.Lock()), type(threading.RLock())),
     *(io.IOBase, logging.Logger, ResultsWriter, BaseAlgorithm, th.nn.Module, th.device, th.dtype),
@@ -79,8 +68,6 @@ def borrowed(env: gym.Env | VecEnv) -> Iterator[Callable[[], None]]:
     """
     parts = layers(env)
     try:
-        if isinstance(env.unwrapped, SubprocVecEnv):
-            raise _OutOfSight
         undos = _undos(parts)
     except _OutOfSight:
         spared = [p for p in parts if isinstance(p, _SPARED)]
@@ -109,6 +96,15 @@ def borrowed(env: gym.Env | VecEnv) -> Iterator[Callable[[], None]]:
         undo()
 
 
+def is_in_sight(env: gym.Env | VecEnv) -> bool:
+    """Whether all the environment's state lies in this process's Python objects."""
+    try:
+        _undos(layers(env))
+    except _OutOfSight:
+        return False
+    return True
+
+
 class _OutOfSight(Exception):
     """An object holds state that Python cannot write back."""
 
@@ -129,6 +125,8 @@ def _undos(roots: list[Any]) -> list[Callable[[], Any]]:
 def _remember(item: Any, keep: Callable[[Callable[[], Any]], None]) -> Iterable[Any]:
     """Keep what undoes changes to this one object, and return the objects that it refers to."""
     match item:
+        case SubprocVecEnv():
+            raise _OutOfSight
         case np.ndarray():
             if item.flags.writeable:
                 keep(functools.partial(np.copyto, item, item.copy()))

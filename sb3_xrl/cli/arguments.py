@@ -5,10 +5,11 @@ from __future__ import annotations
 import ast
 import json
 import re
+import shutil
 import tempfile
 from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,7 @@ from typing import Any
 AGENT_FILES = r"report\.html|summary\.(npz|mp4)|clip_\d{2,3}\.(mp4|png)|faithfulness\.npz|critic\.zip"
 TEAM_FILES = r"report\.html|(episode|global)\.npz"
 DEMO_FILES = rf"{AGENT_FILES}|{TEAM_FILES}|(driver|team)\.zip"
+_UNFINISHED = "sb3-xrl-unfinished"
 
 
 def literal(text: str) -> Any:
@@ -46,23 +48,30 @@ def assignments(items: Iterable[str], option: str) -> dict[str, Any]:
     return {key: literal(value) for key, value in pairs(items, option).items()}
 
 
-@dataclass
+@dataclass(frozen=True)
 class Output:
-    """A folder for a command's files, checked before any long work."""
+    """A folder for a command's files, checked before any long work.
+
+    :param path: where to write. Beside earlier output this is a subfolder, so that a run which stops halfway
+        never leaves one agent's summary with another's check
+    """
 
     path: Path
-    _earlier: dict[Path, int] = field(default_factory=dict)
+    _final: Path
+    _earlier: list[Path]
 
     @classmethod
     def folder(cls, path: Path | None, default: str, names: str, overwrite: bool) -> Output:
         from sb3_xrl.results.files import unused_path
 
         path = path or unused_path(default)
-        earlier = {
-            file: file.stat().st_mtime_ns for file in sorted(path.glob("*")) if re.fullmatch(names, file.name)
-        }
+        earlier = _matching(path, names)
         _check(path, next(iter(earlier), None), overwrite)
-        return cls(path, earlier)
+        if not earlier:
+            return cls(path, path, [])
+        for leftover in _matching(path / _UNFINISHED, names):
+            leftover.unlink()
+        return cls(path / _UNFINISHED, path, earlier)
 
     @staticmethod
     def file(path: Path | None, default: str, suffix: str, overwrite: bool) -> Path:
@@ -77,11 +86,19 @@ class Output:
         """Write the report and print its path. An earlier run's other results go, as they describe another agent."""
         from sb3_xrl.report import write_report
 
-        report = write_report(results, self.path / "report.html", title=title)
-        for file, written in self._earlier.items():
-            if file.suffix != ".zip" and file.stat().st_mtime_ns == written:
-                file.unlink()
-        print(report.resolve())
+        write_report(results, self.path / "report.html", title=title)
+        if self._earlier:
+            for file in self._earlier:
+                if file.suffix != ".zip":
+                    file.unlink(missing_ok=True)
+            for file in _matching(self.path, DEMO_FILES):
+                file.replace(self._final / file.name)
+            shutil.rmtree(self.path)
+        print((self._final / "report.html").resolve())
+
+
+def _matching(folder: Path, names: str) -> list[Path]:
+    return [file for file in sorted(folder.glob("*")) if re.fullmatch(names, file.name)]
 
 
 def _check(folder: Path, existing: Path | None, overwrite: bool) -> None:

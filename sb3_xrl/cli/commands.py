@@ -99,6 +99,7 @@ def train(
     n_envs: int = 8,
     set: tuple[str, ...] = (),
     team: bool = False,
+    checkpoint: Path | None = None,
     seed: int = 0,
     out: Path | None = None,
     overwrite: bool = False,
@@ -109,15 +110,23 @@ def train(
     :param n_envs: How many copies of the environment to step together.
     :param set: KEY=VALUE for the algorithm, such as gamma=0.8; may be repeated.
     :param team: --env names a PettingZoo environment, as for the credit command.
+    :param checkpoint: A file in which to keep the run. After a kill, the same command goes on from it.
     :param seed: Seeds the model and the environments.
     :param out: The zip file to write; by default, a new one.
     :param overwrite: Replace that file.
     """
     path = Output.file(out, "model", ".zip", overwrite)
     from sb3_xrl.cli import training
+    from sb3_xrl.resuming import ResumeCallback
 
+    if checkpoint and checkpoint.resolve() == path.resolve():
+        raise ValueError("--checkpoint and --out must be different files.")
     trainer = training.train_shared_policy if team else training.train_rddqn
-    training.save(trainer(options, timesteps, n_envs, {"seed": seed, **assignments(set, "--set")}), path)
+    arguments = {"seed": seed, **assignments(set, "--set")}
+    callback = ResumeCallback(checkpoint, settings=(options, arguments)) if checkpoint else None
+    training.save(trainer(options, timesteps, n_envs, arguments, callback), path)
+    if checkpoint:
+        checkpoint.unlink()
     print(path)
 
 
@@ -134,6 +143,7 @@ def credit(
     deterministic: Switch = True,
     frames: Switch = True,
     n_jobs: int | None = None,
+    checkpoint: Path | None = None,
     seed: int = 0,
     out: Path | None = None,
     overwrite: bool = False,
@@ -152,6 +162,7 @@ def credit(
     :param deterministic: Whether models take their likeliest actions.
     :param frames: Whether to draw video.
     :param n_jobs: Worker processes; -1 for one on each core.
+    :param checkpoint: A folder in which to keep finished rollouts. After a kill, the same command goes on from it.
     :param seed: Seeds the episodes and the rollouts.
     :param out: The folder to write to; by default, a new one.
     :param overwrite: Replace earlier output in that folder.
@@ -161,7 +172,9 @@ def credit(
 
     arguments = {"absent": absent and literal(absent), "reward": reward, "deterministic": deterministic}
     explainer = teams.open_team(env, env_arg, frames, policies, player, n_jobs=n_jobs, **arguments)
-    output.finish(teams.explain(explainer, output, episodes, frames, budget=budget, seed=seed), env)
+    output.finish(
+        teams.explain(explainer, output, episodes, frames, checkpoint, budget=budget, seed=seed), env
+    )
 
 
 @app.command(sort_key=4)

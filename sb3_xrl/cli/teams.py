@@ -10,6 +10,7 @@ from typing import Any
 
 import pettingzoo
 
+from sb3_xrl.agents.arena import require_count
 from sb3_xrl.cli import environments
 from sb3_xrl.cli.arguments import Output, pairs
 from sb3_xrl.cli.models import load_model
@@ -69,13 +70,22 @@ def _matching(pattern: str, agents: Sequence[Any]) -> list[Any]:
 
 
 def explain(
-    explainer: ShapleyExplainer, output: Output, episodes: int, frames: bool, **options: Any
+    explainer: ShapleyExplainer,
+    output: Output,
+    episodes: int,
+    frames: bool,
+    checkpoint: Path | None = None,
+    **options: Any,
 ) -> list[Result]:
-    """One episode's values and the global ones, each saved as soon as it is made."""
-    if episodes < 1:
-        raise ValueError(f"--episodes must be at least 1; got {episodes}.")
-    episode = explainer.explain_episode(frames=frames, progress_bar=True, **options)
-    episode.save(output.path / "episode.npz")
-    overall = explainer.explain_global(episodes, progress_bar=True, **options)
+    """One episode's values and the global ones."""
+    require_count(1, episodes=episodes)
+    first, second = (checkpoint and checkpoint / f"{name}.sqlite" for name in ("episode", "global"))
+    episode = explainer.explain_episode(frames=frames, progress_bar=True, checkpoint=first, **options)
+    # With a checkpoint nothing is lost, and a result on disk would make the repeated command ask for --overwrite.
+    if checkpoint is None:
+        episode.save(output.path / "episode.npz")
+    overall = explainer.explain_global(episodes, progress_bar=True, checkpoint=second, **options)
+    if checkpoint is not None:
+        episode.save(output.path / "episode.npz")
     overall.save(output.path / "global.npz")
     return [overall, episode]

@@ -8,6 +8,7 @@ from typing import Any
 from gymnasium import spaces
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.preprocessing import is_image_space
+from stable_baselines3.common.type_aliases import MaybeCallback
 from stable_baselines3.common.utils import LinearSchedule
 
 from sb3_xrl.agents.arena import require_count
@@ -23,7 +24,8 @@ def short_run_settings(timesteps: int, n_envs: int) -> dict[str, Any]:
     return {
         # The rate falls to nothing, so that the last updates' noise does not stay in the bars.
         "learning_rate": LinearSchedule(1e-3, 0.0, 1.0),
-        "buffer_size": min(timesteps + n_envs, 1_000_000),
+        # Where the observation hides some state, experience from an early, worse policy biases the bars.
+        "buffer_size": min(max(round(0.3 * timesteps), 10_000, n_envs), 1_000_000),
         "batch_size": 128,
         "train_freq": max(8 // n_envs, 1),
         "gradient_steps": max(n_envs // 8, 1),
@@ -33,7 +35,9 @@ def short_run_settings(timesteps: int, n_envs: int) -> dict[str, Any]:
     }
 
 
-def train_rddqn(options: EnvOptions, timesteps: int, n_envs: int, arguments: dict[str, Any]) -> RDDQN:
+def train_rddqn(
+    options: EnvOptions, timesteps: int, n_envs: int, arguments: dict[str, Any], callback: MaybeCallback
+) -> RDDQN:
     require_count(1, timesteps=timesteps, n_envs=n_envs)
     env = make_vec_env(lambda: environments.make_env(options, frames=False), n_envs)
     if not isinstance(env.action_space, spaces.Discrete):
@@ -46,17 +50,19 @@ def train_rddqn(options: EnvOptions, timesteps: int, n_envs: int, arguments: dic
     policy = "RDCnnPolicy" if is_image_space(env.observation_space) else "RDMlpPolicy"
     policy = "RDMultiInputPolicy" if isinstance(env.observation_space, spaces.Dict) else policy
     settings = {"policy": policy, **short_run_settings(timesteps, n_envs), **arguments}
-    return RDDQN(env=env, **settings).learn(timesteps, progress_bar=True)
+    return RDDQN(env=env, **settings).learn(timesteps, callback, progress_bar=True)
 
 
-def train_shared_policy(options: EnvOptions, timesteps: int, n_envs: int, arguments: dict[str, Any]) -> Any:
+def train_shared_policy(
+    options: EnvOptions, timesteps: int, n_envs: int, arguments: dict[str, Any], callback: MaybeCallback
+) -> Any:
     from sb3_xrl.cli.teams import team_maker
     from sb3_xrl.marl import train_team
 
     if options.env is None or options.component or options.remainder:
         raise ValueError("--team needs --env, and takes neither --component nor --remainder.")
     make = team_maker(options.env, options.env_arg, frames=False)
-    return train_team(make, timesteps, n_envs=n_envs, progress_bar=True, **arguments)
+    return train_team(make, timesteps, n_envs=n_envs, callback=callback, progress_bar=True, **arguments)
 
 
 def save(model: Any, path: Path) -> None:

@@ -66,6 +66,27 @@ def test_train_then_explain_writes_everything_and_overwrites_only_when_asked(com
     assert Path("report.html").read_text(encoding="utf-8").count("<video") == 2
 
 
+def test_a_run_that_fails_halfway_leaves_all_the_earlier_output(command):
+    stakes_model().save("agent")
+    command("explain agent.zip --env tests.worlds:Painted --episodes 5 --k 1 --out out")
+    earlier = {file: file.read_bytes() for file in Path("out").iterdir()}
+    # The summary needs one episode, and the check five.
+    with pytest.raises(SystemExit, match="worn out"):
+        command(f"explain agent.zip --env {__name__}:WearsOut --episodes 1 --k 1 --out out --overwrite")
+    assert {file: file.read_bytes() for file in earlier} == earlier
+    assert load("out/sb3-xrl-unfinished/summary.npz").n_episodes == 1
+    command("explain agent.zip --env tests.worlds:Painted --episodes 6 --k 1 --out out --overwrite")
+    assert set(Path("out").iterdir()) == set(earlier)
+    assert load("out/summary.npz").n_episodes == 6
+
+
+class WearsOut(Painted):
+    def step(self, action):
+        if self.label == 3:
+            raise RuntimeError("worn out")
+        return super().step(action)
+
+
 def test_an_agent_without_bars_gets_a_checked_critic(command):
     sb3.PPO("MlpPolicy", mine()).save("ppo")
     components = "--component gold=mined --remainder risk --importance risk"

@@ -1,0 +1,167 @@
+"""A training run that is stopped, and goes on from its ResumeCallback's file."""
+
+import multiprocessing
+import signal
+import sys
+import time
+
+import gymnasium as gym
+import numpy as np
+import pytest
+from mpe2 import simple_spread_v4
+from sb3_contrib import RecurrentPPO
+from stable_baselines3 import DQN, PPO, SAC
+from stable_baselines3.common.callbacks import EvalCallback
+from stable_baselines3.common.env_util import make_vec_env
+from stable_baselines3.common.monitor import Monitor
+from stable_baselines3.common.utils import LinearSchedule
+from stable_baselines3.common.vec_env import SubprocVecEnv, VecFrameStack, VecNormalize
+
+from sb3_xrl import RDDQN, SQDDPG, ResumeCallback, RewardComponents, decompose, train_team
+from sb3_xrl.envs.highway import make_paper_vec_env
+from tests.worlds import Pictures, mine, weights
+
+SMALL = {"buffer_size": 90, "learning_starts": 20, "batch_size": 8, "seed": 0}
+ROLLOUTS = {"n_steps": 8, "batch_size": 16, "n_epochs": 1, "seed": 0}
+
+
+def rddqn(env=None, policy="MlpPolicy", **arguments):
+    return RDDQN(policy, env or mine(), **SMALL | {"learning_rate": LinearSchedule(1e-2, 0, 1)} | arguments)
+
+
+def stock_road():
+    return RewardComponents(
+        gym.make("highway_env:highway-fast-v0", config={"vehicles_count": 1, "duration": 7})
+    )
+
+
+def spread():
+    return simple_spread_v4.parallel_env(N=2, max_cycles=7)
+
+
+RUNS = {
+    "RDDQN": lambda c: rddqn(n_steps=3, optimize_memory_usage=True).learn(160, c),
+    "normalised": lambda c: rddqn(VecNormalize(VecFrameStack(make_vec_env(mine, 2), 2))).learn(160, c),
+    "Dict": lambda c: rddqn(Pictures(as_dict=True), "MultiInputPolicy").learn(60, c),
+    "fast road": lambda c: rddqn(make_paper_vec_env("Basic", 2, n_threads=1)).learn(160, c),
+    "stock road": lambda c: rddqn(stock_road()).learn(60, c),
+    "decompose": lambda c: decompose(PPO("MlpPolicy", mine(), seed=0), mine(), 160, callback=c),
+    "SAC": lambda c: SAC(
+        "MlpPolicy", "Pendulum-v1", **SMALL, use_sde=True, policy_kwargs={"net_arch": [8]}
+    ).learn(60, c),
+    "gSDE": lambda c: PPO("MlpPolicy", make_vec_env("Pendulum-v1", 2), use_sde=True, **ROLLOUTS).learn(
+        160, c
+    ),
+    "RecurrentPPO": lambda c: RecurrentPPO(
+        "MlpLstmPolicy", make_vec_env(mine, 2), **ROLLOUTS, policy_kwargs={"lstm_hidden_size": 4}
+    ).learn(160, c),
+    "train_team": lambda c: train_team(spread(), 160, n_envs=1, callback=c, **ROLLOUTS),
+    "SQDDPG": lambda c: SQDDPG(
+        "MlpPolicy", spread(), n_envs=2, update_interval=10, learning_starts=20, batch_size=8, seed=0
+    ).learn(160, c),
+}
+
+
+class Stopped(ResumeCallback):
+    """Saves before every rollout, and counts its own steps."""
+
+    def __init__(self, path, after=None):
+        super().__init__(path, seconds=0)
+        self.after, self.steps = after, 0
+
+    def _on_step(self):
+        self.steps += 1
+        if self.steps == self.after:
+            raise KeyboardInterrupt
+        return True
+
+
+def stop(run, path, after):
+    with pytest.raises(KeyboardInterrupt):
+        run(Stopped(path, after))
+
+
+@pytest.mark.parametrize("run", RUNS)
+def test_a_resumed_run_equals_one_without_the_callback(run, tmp_path):
+    whole = RUNS[run](None)
+    stop(RUNS[run], tmp_path / "rün 1", 43)
+    resumed = RUNS[run](callback := Stopped(tmp_path / "rün 1"))
+    assert callback.steps <= whole.num_timesteps // whole.n_envs - 40
+    assert weights(resumed) == weights(whole)
+    if run == "normalised":
+        kept = dict(resumed.observation_pipeline)["normalize"]["obs_rms"]
+        assert kept.mean.tolist() == whole.get_env().obs_rms.mean.tolist()
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs fork")
+def test_kills_at_random_points_change_nothing_and_leave_no_scratch_file(tmp_path):
+    def train(callback=None):
+        return rddqn().learn(1_200, callback)
+
+    whole, exits = weights(train()), []
+    for delay in np.random.default_rng(0).uniform(0.02, 0.25, 6):
+        process = multiprocessing.get_context("fork").Process(target=train, args=[Stopped(tmp_path / "run")])
+        process.start()
+        time.sleep(delay)
+        process.kill()
+        process.join()
+        exits.append(process.exitcode)
+    assert signal.SIGKILL in np.negative(exits)
+    assert weights(train(ResumeCallback(tmp_path / "run"))) == whole
+    assert [file.name for file in tmp_path.iterdir()] == ["run"]
+
+
+def test_an_eval_callback_keeps_its_history_and_its_best_score(tmp_path):
+    def run(*callbacks):
+        env = make_vec_env(mine, seed=0)
+        judge = EvalCallback(env, eval_freq=30, n_eval_episodes=1, log_path=tmp_path, verbose=0)
+        rddqn(Monitor(mine(), str(tmp_path))).learn(120, [judge, *callbacks])
+        return judge
+
+    stop(run, tmp_path / "run", 70)
+    judge = run(ResumeCallback(tmp_path / "run"))
+    assert judge.evaluations_timesteps == [30, 60, 90, 120]
+    assert judge.best_mean_reward == np.max(judge.evaluations_results)
+
+
+@pytest.mark.parametrize("algorithm", [RDDQN, DQN])
+def test_an_environment_in_other_processes_resumes_with_new_episodes_and_its_statistics(algorithm, tmp_path):
+    def run(callback):
+        env = VecNormalize(SubprocVecEnv([lambda: gym.wrappers.TimeLimit(Pictures(True), 9)], "fork"))
+        try:
+            return algorithm("MultiInputPolicy", env, **SMALL | {"learning_starts": 99}).learn(60, callback)
+        finally:
+            env.close()
+
+    stop(run, tmp_path / "run", 34)
+    with pytest.warns(UserWarning, match="new episodes"):
+        model = run(callback := Stopped(tmp_path / "run"))
+    assert callback.steps == 28
+    assert model.get_env().obs_rms["clock"].count == pytest.approx(62, abs=0.1)
+    assert model.replay_buffer.observations["clock"][30:34].ravel().tolist() == [0, 1, 0, 1]
+    assert model.replay_buffer.dones[31] == model.replay_buffer.timeouts[31] == 1
+
+
+@pytest.mark.parametrize(
+    ("other", "message"),
+    [
+        (lambda path: rddqn(gamma=0.5).learn(60, ResumeCallback(path)), r"gamma was 0\.99, not 0\.5"),
+        (lambda path: rddqn(learning_rate=1e-2).learn(60, ResumeCallback(path)), "learning_rate was"),
+        (lambda path: rddqn().learn(61, ResumeCallback(path)), "total_timesteps was 60"),
+        (lambda path: rddqn().learn(60, ResumeCallback(path, settings="icy")), "icy"),
+    ],
+)
+def test_a_file_from_another_run_is_refused_and_kept(other, message, tmp_path):
+    rddqn().learn(60, ResumeCallback(path := tmp_path / "run"))
+    earlier = path.read_bytes()
+    with pytest.raises(ValueError, match=message):
+        other(path)
+    assert path.read_bytes() == earlier
+
+
+@pytest.mark.parametrize("length", [5, 500])
+def test_a_damaged_file_is_refused(length, tmp_path):
+    rddqn().learn(60, ResumeCallback(path := tmp_path / "run"))
+    path.write_bytes(path.read_bytes()[:length])
+    with pytest.raises(ValueError, match="damaged"):
+        rddqn().learn(60, ResumeCallback(path))
