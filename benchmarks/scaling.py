@@ -3,9 +3,11 @@
 python benchmarks/scaling.py [WORD ...]    # only the rows whose names hold one of the words
 """
 
+import contextlib
+import io
 import sys
 import tempfile
-import time
+import timeit
 import tracemalloc
 import warnings
 from pathlib import Path
@@ -20,6 +22,9 @@ from stable_baselines3 import PPO
 
 import sb3_xrl as xrl
 import sb3_xrl.envs
+from sb3_xrl.cli import main
+from sb3_xrl.report import team_plots
+from sb3_xrl.results.files import unused_path
 
 FOLDER = Path(tempfile.mkdtemp())
 
@@ -81,13 +86,58 @@ def of_summary(job):
     return prepare
 
 
+def predators(agents):
+    return pettingzoo.make("parallel", "sb3_xrl/predator_prey_v0", n_predators=agents, max_cycles=20)
+
+
+def team_policy(agents):
+    return xrl.train_team(
+        predators(agents), 1, n_envs=1, n_steps=2, batch_size=2 * agents, n_epochs=1, seed=0
+    )
+
+
 def of_team(job):
     def prepare(agents=3, episodes=2, budget=64):
-        env = pettingzoo.make("parallel", "sb3_xrl/predator_prey_v0", n_predators=agents, max_cycles=20)
-        model = xrl.train_team(env, 1, n_envs=1, n_steps=2, batch_size=2 * agents, n_epochs=1, seed=0)
-        explainer = xrl.ShapleyExplainer(env, model)
+        explainer = xrl.ShapleyExplainer(predators(agents), team_policy(agents))
         explainer.reset(seed=0)
         return job(explainer, episodes, budget)
+
+    return prepare
+
+
+def team_training(job):
+    return lambda agents=3, episodes=2: lambda: job(predators(agents), 1_024 * episodes)
+
+
+def learned_values(agents=3):
+    env = predators(agents)
+    model, observations = xrl.SQDDPG("MlpPolicy", env, seed=0), env.reset(seed=0)[0]
+    return lambda: (model.predict(observations), model.learned_shapley_values(observations))
+
+
+def run_command(line):
+    with contextlib.redirect_stdout(io.StringIO()), contextlib.redirect_stderr(io.StringIO()):
+        main(f"{line} --out {FOLDER / line.split()[0]} --overwrite".split())
+
+
+def command(line):
+    def prepare(episodes=20, **sizes):
+        agent(World(**sizes)).save(FOLDER / "rddqn")
+        PPO("MlpPolicy", World(**sizes), seed=0).save(FOLDER / "ppo")
+        env = " ".join(["--env __main__:World", *(f"-e {name}={size}" for name, size in sizes.items())])
+        if line.startswith("report"):
+            run_command(f"explain {FOLDER}/rddqn {env} --episodes {episodes}")
+        return lambda: run_command(line.format(at=FOLDER, env=env, episodes=episodes, steps=50 * episodes))
+
+    return prepare
+
+
+def team_command(line):
+    def prepare(agents=3, episodes=2):
+        team_policy(agents).save(FOLDER / "team")
+        env = f"--env sb3_xrl/predator_prey_v0 -e n_predators={agents} -e max_cycles=20"
+        steps = 1_024 * episodes * agents
+        return lambda: run_command(line.format(at=FOLDER, env=env, episodes=episodes, steps=steps))
 
     return prepare
 
@@ -101,8 +151,13 @@ def team_report(team, *_):
     return lambda: xrl.write_report(result, FOLDER / "report.html")
 
 
-def drawn(result):
-    xrl.plot(result).savefig(FOLDER / "plot.png")
+def team_plot(team, *_):
+    values = team.explain_episode(budget=256).values
+    return lambda: drawn(values, team_plots.plot_series)
+
+
+def drawn(result, plot=xrl.plot):
+    plot(result).savefig(FOLDER / "plot.png")
     pyplot.close("all")
 
 
@@ -117,6 +172,12 @@ ROWS = {
     "ComponentLogger": (
         single_agent(lambda e, m, n: lambda: m.learn(50 * n, xrl.ComponentLogger())),
         "episodes components",
+    ),
+    "ResumeCallback": (
+        single_agent(
+            lambda e, m, n: lambda: agent(e).learn(50 * n, xrl.ResumeCallback(unused_path(FOLDER / "run")))
+        ),
+        "episodes",
     ),
     "explain, why_not": (
         single_agent(
@@ -156,10 +217,25 @@ ROWS = {
         "components actions pixels",
     ),
     "write_video, GIF": (of_summary(lambda s: xrl.write_video(s, FOLDER / "video.gif")), "pixels"),
+    "write_clips": (of_summary(lambda s: xrl.write_clips(s, FOLDER)), "components pixels"),
+    "show": (of_summary(lambda s: xrl.show(s)._repr_html_()), "actions pixels"),
+    "to_pandas": (of_summary(lambda s: s.clips[0].step_decompositions.to_pandas()), "components actions"),
     "write_report": (
         of_summary(lambda s: xrl.write_report(s, FOLDER / "report.html")),
         "components actions pixels",
     ),
+    "sb3-xrl train": (command("train {env} --timesteps {steps}"), "episodes components actions"),
+    "sb3-xrl explain, RDDQN": (
+        command("explain {at}/rddqn {env} --episodes {episodes}"),
+        "episodes steps components actions pixels",
+    ),
+    "sb3-xrl explain, PPO": (
+        command("explain {at}/ppo {env} --episodes {episodes} --critic-steps {steps}"),
+        "episodes",
+    ),
+    "sb3-xrl report": (command("report {at}/explain"), "episodes components actions pixels"),
+}
+TEAM_ROWS = {
     "Shapley explain": (of_team(lambda t, n, b: lambda: t.explain(budget=4 * b)), "agents budget"),
     "Shapley explain_episode": (of_team(lambda t, n, b: lambda: t.explain_episode(budget=4 * b)), "agents"),
     "Shapley explain_global": (
@@ -167,15 +243,29 @@ ROWS = {
         "episodes agents",
     ),
     "Shapley report": (of_team(team_report), "agents"),
+    "plot_series": (of_team(team_plot), "agents"),
+    "train_team": (
+        team_training(lambda e, n: xrl.train_team(e, n * e.max_num_agents, seed=0)),
+        "episodes agents",
+    ),
+    "SQDDPG.learn": (
+        team_training(lambda e, n: xrl.SQDDPG("MlpPolicy", e, seed=0).learn(n)),
+        "episodes agents",
+    ),
+    "SQDDPG's actions and values": (learned_values, "agents"),
+    "sb3-xrl train --team": (team_command("train --team {env} --timesteps {steps}"), "episodes agents"),
+    "sb3-xrl credit": (
+        team_command("credit {at}/team {env} --episodes {episodes} --budget 256"),
+        "episodes agents",
+    ),
 }
 
 
 def measure(work):
-    """Seconds, and the peak of what Python and NumPy allocate in MB. The first run warms up."""
-    work()
-    start = time.perf_counter()
-    work()
-    seconds = time.perf_counter() - start
+    """Seconds, and the peak of what Python and NumPy allocate in MB. A short first run only warms up."""
+    seconds = timeit.timeit(work, number=1)
+    if seconds < 5:
+        seconds = timeit.timeit(work, number=1)
     tracemalloc.start()
     work()
     peak = tracemalloc.get_traced_memory()[1] / 1e6
@@ -188,9 +278,9 @@ if __name__ == "__main__":
     th.set_num_threads(1)
     warnings.simplefilter("ignore")
     print("| Interface | ms | MB | Ten times the ...: time, memory |\n|---|---|---|---|")
-    for name, (prepare, respects) in ROWS.items():
+    for name, (prepare, respects) in (ROWS | TEAM_ROWS).items():
         if any(word in name for word in sys.argv[1:] or [""]):
-            usual, small = USUAL_TEAM if "Shapley" in name else USUAL, measure(prepare())
+            usual, small = USUAL_TEAM if name in TEAM_ROWS else USUAL, measure(prepare())
             growth = [
                 "{} {:.1f}x, {:.1f}x".format(size, *measure(prepare(**{size: 10 * usual[size]})) / small)
                 for size in respects.split()
