@@ -16,6 +16,7 @@ from sb3_xrl.results import ShapleyValues
 from sb3_xrl.shapley.checkpoint import Checkpoint
 from sb3_xrl.shapley.episodes import Episode
 from sb3_xrl.shapley.estimators import Estimate, Plan
+from sb3_xrl.shapley.estimators.errors import unseen_error
 from sb3_xrl.shapley.record import digest
 from sb3_xrl.shapley.rollouts import Engine
 from sb3_xrl.shapley.scheduler import Job, Scheduler
@@ -71,7 +72,7 @@ class Run:
         self._n_rollouts += sum(each.n_rollouts for each in estimates)
         self._is_exact &= all(each.exact for each in estimates) and all(e.is_in_sight for e in episodes)
         self._refuse_opposed_sides()
-        remaining = iter(estimates)
+        remaining = map(self._with_known_errors, estimates)
         return [[next(remaining) for _ in episode.states] for episode in episodes]
 
     def result(
@@ -95,6 +96,13 @@ class Run:
             settings=self.settings,
             **fields,
         )
+
+    def _with_known_errors(self, estimate: Estimate) -> Estimate:
+        """A state in which no rollout earned anything takes the size of a reward from the other states."""
+        if estimate.exact or estimate.values.any() or not np.isnan(estimate.stderr).all():
+            return estimate
+        error = unseen_error(self._scheduler.sizes[0], estimate.n_rollouts, self.plan.n_players)
+        return estimate._replace(stderr=np.full_like(estimate.stderr, error))
 
     def _refuse_opposed_sides(self) -> None:
         team, scheduler = self.engine.team, self._scheduler

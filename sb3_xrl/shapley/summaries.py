@@ -9,6 +9,7 @@ import numpy as np
 from scipy.special import stdtrit
 
 from sb3_xrl.shapley.estimators import Estimate
+from sb3_xrl.shapley.estimators.errors import Spread
 
 
 def local_fields(estimates: Sequence[Estimate]) -> dict[str, Any]:
@@ -31,6 +32,8 @@ class GlobalMean:
         self._sums: list[np.ndarray] = []
         self._ends: list[np.ndarray] = []
         self._lengths: list[int] = []
+        # The least that one state's rollouts may have missed; NaN while no state has known errors.
+        self._unseen, self._is_sampled = np.nan, False
 
     def __len__(self) -> int:
         return len(self._lengths)
@@ -39,6 +42,9 @@ class GlobalMean:
         self._sums.append(np.sum([each.values for each in estimates], axis=0))
         self._ends.append(np.sum([(each.baseline, each.total) for each in estimates], axis=0))
         self._lengths.append(len(estimates))
+        sampled = [each.stderr[:, 0].min() for each in estimates if not each.exact]
+        self._is_sampled |= bool(sampled)
+        self._unseen = np.fmax.reduce([self._unseen, *sampled])
 
     def fields(self) -> dict[str, Any]:
         # A component that first appears in a later episode was 0 before.
@@ -50,7 +56,9 @@ class GlobalMean:
         if count > 1:
             # A jackknife, since the mean is a ratio when episodes differ in length.
             without_one = (sums.sum(axis=0) - sums) / (lengths.sum() - lengths)[:, None, None]
-            stderr = np.sqrt((count - 1) * without_one.var(axis=0))
+            stderr = Spread.jackknife(without_one).stderr(np.abs(values).max(axis=0))
+            if self._is_sampled:  # episodes that agree do not prove that their rollouts missed nothing
+                stderr = np.where(stderr > 0, stderr, self._unseen / lengths.sum())
         baseline, total = np.sum(self._ends, axis=0) / lengths.sum()
         margin = stdtrit(count - 1, 0.975) * stderr[:, 0]
         return _split_columns(values, stderr) | {"margin": margin, "baseline": baseline, "total": total}

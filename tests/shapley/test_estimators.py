@@ -6,6 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from sb3_xrl.shapley.estimators import Payoffs, Plan, estimate
+from sb3_xrl.shapley.estimators.exact import designs, shapley_values
 from sb3_xrl.shapley.noise import mix, uniform
 from tests.shapley.games import by_permutations
 
@@ -102,7 +103,6 @@ def test_regression_keeps_its_budget_and_finds_an_additive_game(n_players, extra
 
     result = estimate(game, Plan.choose(n_players, "regression", 8 * n_players + extra), seed)
     np.testing.assert_allclose(result.values, worth, atol=1e-7)
-    assert result.stderr.max() < 1e-6
     assert result.n_rollouts == sum(played) <= 8 * n_players + extra
 
 
@@ -129,6 +129,76 @@ def test_intervals_cover_the_truth_and_there_is_no_bias(method, n_players, budge
         assert result.n_rollouts <= budget
         if method != "paired":
             assert result.values[:, 0].sum() == pytest.approx(result.total - result.baseline)
+
+
+def rare_game(n_players, chance):
+    """Each player scores 10 with a small chance, which is also its value over 10."""
+
+    def game(request):
+        scores = request.coalitions & (uniform(request.seeds, n_players) < chance)
+        return Payoffs(10.0 * scores.sum(axis=1, keepdims=True), np.ones(len(scores), dtype=bool))
+
+    return game
+
+
+@pytest.mark.parametrize(("method", "n_players"), [("exact", 3), ("paired", 3), ("regression", 6)])
+def test_rare_rewards_leave_the_intervals_honest(method, n_players):
+    results = [
+        estimate(rare_game(n_players, 0.03), Plan.choose(n_players, method), seed) for seed in range(150)
+    ]
+    errors, margins = np.array([(each.values[:, 0] - 0.3, each.margin) for each in results]).transpose(
+        1, 0, 2
+    )
+    assert np.mean(np.abs(errors) <= margins) >= 0.93
+    assert np.nanmedian(margins) < 3.5 * errors.std()
+
+
+@pytest.mark.parametrize("n_players", [3, 6])
+def test_sending_rollouts_where_rewards_were_seen_does_not_bias_the_values(n_players):
+    plan = Plan.choose(n_players, "auto", 200)
+    sums = [estimate(rare_game(n_players, 0.02), plan, seed).values.sum() for seed in range(700)]
+    assert abs(np.mean(sums) - 0.2 * n_players) < 3 * np.std(sums) / np.sqrt(len(sums))
+
+
+@pytest.mark.parametrize("method", ["exact", "regression", "paired"])
+def test_errors_are_unknown_if_chance_was_met_and_no_reward(method):
+    result = estimate(rare_game(3, 1e-9), Plan.choose(3, method))
+    assert not result.values.any()
+    assert np.isnan(result.margin).all()
+
+
+@pytest.mark.parametrize("n_players", [1, 2, 3, 4, 5])
+def test_every_design_adds_up_to_shapleys_formula(n_players):
+    table = random_table(n_players, 0)
+    truth = [*shapley_values(table[None, :, None])[0, :, 0], table[0], table[-1]]
+    for design in designs(n_players):
+        np.testing.assert_allclose(design.sum(axis=0) @ table, truth, atol=1e-12)
+
+
+@settings(max_examples=60)
+@given(n_players=st.integers(2, 4), extra=st.integers(0, 600), seed=seeds, share=st.sampled_from([0.3, 1]))
+def test_enumeration_with_chance_keeps_its_budget_its_sum_and_exact_zeros(n_players, extra, seed, share):
+    is_chancy = np.random.default_rng(seed).random(2 ** (n_players - 1)) < share
+
+    def game(request):
+        rows = request.coalitions[:, 1:] @ (1 << np.arange(n_players - 1))
+        luck = uniform(mix(request.seeds, rows % 3), 1) * is_chancy[rows, None]
+        return Payoffs(100 + np.sin(rows)[:, None] + luck, is_chancy[rows])
+
+    budget = 2 * 2**n_players + extra
+    result = estimate(game, Plan.choose(n_players, "exact", budget), seed)
+    assert result.values[0] == 0
+    assert result.values.sum() == pytest.approx(result.total - result.baseline)
+    assert result.n_rollouts <= budget
+    assert result.exact != is_chancy.any()
+
+
+def test_three_players_beat_the_papers_estimator_even_in_an_additive_game():
+    def squared_error(method):
+        results = [estimate(rare_game(3, 0.5), Plan.choose(3, method), seed) for seed in range(300)]
+        return np.mean([np.square(result.values - 5) for result in results])
+
+    assert squared_error("auto") < squared_error("paired")
 
 
 def test_intervals_cover_the_truth_when_only_coalitions_are_sampled():

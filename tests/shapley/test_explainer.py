@@ -54,6 +54,18 @@ def test_a_rare_event_is_not_mistaken_for_determinism():
     result = started(Rare(steps=1)).explain(budget=64)
     assert not result.exact
     assert result.n_rollouts == 64
+    assert np.isnan(result.stderr).all()
+    assert np.isnan(started(Rare(steps=1)).explain_global(3, budget=16).stderr).all()
+
+
+def test_a_state_whose_rollouts_met_no_reward_takes_its_errors_from_the_others():
+    class Fading(Lottery):
+        def draw(self):
+            return float(self.np_random.random() < (1e-9 if self.time else 0.5))
+
+    result = ShapleyExplainer(Fading(steps=2), work, 0).explain_episode()
+    assert not result.values[1].any()
+    assert ((result.margin[1] > 0) & (result.margin[1] < 0.2)).all()
 
 
 def test_tolerance_stops_early_or_says_that_it_could_not():

@@ -133,7 +133,7 @@ def test_every_generator_is_reseeded_shared_between_coalitions_and_left_as_it_wa
     assert global_states() == before
     assert not result.exact
     assert (np.abs(result.values[:3] - GLOVE_VALUES) < 4 * result.stderr[:3]).all()
-    assert result.values[3] == result.stderr[3] == 0
+    assert result.values[3] == 0
     assert result.values[1] == pytest.approx(result.values[2])
     np.testing.assert_array_equal(team.explain(budget=16 * 30).values, result.values)
 

@@ -156,7 +156,7 @@ def test_stochastic_policies_are_averaged_and_share_their_luck(make):
     result = team.explain(budget=320)
     assert not result.exact
     assert (np.abs(result.values - 1.5 * worth) < 4 * result.stderr)[:2].all()
-    assert result.values[2] == result.stderr[2] == 0
+    assert result.values[2] == 0
     np.testing.assert_array_equal(team.explain(budget=320).values, result.values)
 
 

@@ -12,6 +12,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import stdtrit
 
+from sb3_xrl.shapley.estimators.errors import ROUNDING, Spread, unseen_error
+
 # No round of sampling asks for more than this, so memory does not grow with the budget.
 ROUND_LIMIT = 4096
 # Standard errors from fewer seeds than this are too rough to stop on.
@@ -65,9 +67,67 @@ def draw_seeds(rng: np.random.Generator, count: int) -> np.ndarray:
     return rng.integers(2**63, size=count)
 
 
-def is_precise(stderr: np.ndarray, n_seeds: int, tolerance: float | None) -> bool:
+def is_precise(spread: Spread, reach: Reach, n_seeds: int, tolerance: float | None) -> bool:
     """Whether sampling may stop. Samples that are all equal say nothing of a rare event, so they never stop it."""
-    return tolerance is not None and n_seeds >= SEEDS_BEFORE_STOPPING and 0 < stderr[:, 0].max() <= tolerance
+    if tolerance is None or n_seeds < SEEDS_BEFORE_STOPPING:
+        return False
+    return 0 < spread.stderr(reach.size)[:, 0].max() <= tolerance
+
+
+class Reach:
+    """How many payoffs there were, and how far they reached in each column."""
+
+    def __init__(self) -> None:
+        self.count = 0
+        self._low, self._high = np.array(np.inf), np.array(-np.inf)
+
+    def add(self, payoffs: np.ndarray) -> np.ndarray:
+        """Note the payoffs, and hand them on."""
+        self.count += len(payoffs)
+        self._low = np.minimum(self._low, payoffs.min(axis=0))
+        self._high = np.maximum(self._high, payoffs.max(axis=0))
+        return payoffs
+
+    @property
+    def size(self) -> np.ndarray:
+        return np.maximum(self._high, -self._low)
+
+    def conclude(
+        self, method: str, values: np.ndarray, spread: Spread | None, baseline: float, total: float
+    ) -> Estimate:
+        """:param spread: None if nothing was sampled"""
+        size, n_players = self.size, len(values)
+        values = np.where(np.abs(values) < ROUNDING * size, 0, values)  # as a player that changes nothing has
+        stderr, dof = np.zeros_like(values), np.ones(n_players)
+        if spread is not None:
+            stderr, dof, widths = spread.stderr(size), spread.dof, self._high - self._low
+            events = np.where(widths > ROUNDING * size, widths, size)
+            events = np.where(events > 0, events, events.max()) * (spread.counts.max() > 1)
+            stderr = np.where(stderr > 0, stderr, unseen_error(events, self.count, n_players))
+        return Estimate(
+            values, stderr, dof, float(baseline), float(total), self.count, spread is None, method
+        )
+
+
+def allocate(
+    costs: np.ndarray, shares: np.ndarray, rollouts: int, before: np.ndarray | int = 0
+) -> np.ndarray:
+    """How many more blocks each stratum gets: two to begin with, then by how far it lags behind its share."""
+    counts = np.maximum(before, np.full_like(costs, 2))
+    rollouts -= (counts - before) @ costs
+    if rollouts < costs.min():
+        return counts - before
+    # Every block that could be added, in the order of its stratum's lag when its turn comes.
+    room = rollouts // costs
+    strata = np.repeat(np.arange(len(costs)), room)
+    places = np.arange(len(strata)) - np.repeat(np.cumsum(room) - room, room)
+    strata = strata[((counts[strata] + places + 0.5) * (costs / shares)[strata]).argsort(kind="stable")]
+    while len(strata := strata[costs[strata] <= rollouts]):
+        n_fitting = np.searchsorted(np.cumsum(costs[strata]), rollouts, side="right")
+        counts += np.bincount(strata[:n_fitting], minlength=len(costs))
+        rollouts -= costs[strata[:n_fitting]].sum()
+        strata = strata[n_fitting:]
+    return counts - before
 
 
 def round_size(done: int, left: int, cost: int, tolerance: float | None) -> int:
@@ -77,31 +137,34 @@ def round_size(done: int, left: int, cost: int, tolerance: float | None) -> int:
 
 
 class RunningMean:
-    """The mean of independent samples and its standard error, in constant memory."""
+    """The mean of independent samples and its error, in constant memory."""
 
     def __init__(self) -> None:
         self.count = 0
-        # Sums are of differences from the first sample: equal samples then give an error of exactly 0.
-        self._origin = self._sum = self._squares = np.zeros(())
+        # Sums of the first four powers of the differences from the first sample, so that equal samples give 0.
+        self._origin = self._sums = np.zeros(())
 
     def add(self, samples: np.ndarray) -> None:
         if not len(samples):
             return
         if not self.count:
             self._origin = samples[0].copy()
-        differences = samples - self._origin
+        first = samples - self._origin
+        second = first * first
         self.count += len(samples)
-        self._sum = self._sum + differences.sum(axis=0)
-        self._squares = self._squares + np.square(differences).sum(axis=0)
+        self._sums = self._sums + np.array([first, second, first * second, second * second]).sum(axis=1)
 
     @property
     def mean(self) -> np.ndarray:
-        return self._origin + self._sum / self.count
+        return self._origin + self._sums[0] / self.count
 
     @property
-    def stderr(self) -> np.ndarray:
-        """NaN, for unknown, until there are two samples."""
-        if self.count < 2:
-            return np.full_like(self._origin, np.nan)
-        spread = np.maximum(self._squares - self._sum**2 / self.count, 0)
-        return np.sqrt(spread / (self.count * (self.count - 1)))
+    def spread(self) -> Spread:
+        """The mean as one stratum."""
+        count, (first, second, third, fourth) = self.count, self._sums
+        shift, pairs = first / count, max(count * (count - 1), 1)
+        squares = second - shift * first
+        fourths = fourth - shift * (4 * third - shift * (6 * second - 3 * shift * first))
+        return Spread(
+            np.maximum(squares, 0)[None] / pairs, np.maximum(fourths, 0)[None] / pairs**2, np.array([count])
+        )

@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import numpy as np
 
-from sb3_xrl.shapley.estimators.game import RunningMean
-
 # A block loses one of its coalitions to its own intercept, which is too dear below this many.
 _SMALLEST_BLOCK = 3
 
@@ -26,74 +24,75 @@ def half_differences(payoffs: np.ndarray) -> np.ndarray:
     return (payoffs[::2] - payoffs[1::2]) / 2
 
 
-class Ends:
-    """The full coalition beside the empty one."""
+class Stratum:
+    """Only weighted sums are kept, in a fixed number of groups of blocks.
 
-    cost = 2
-
-    def __init__(self, n_players: int) -> None:
-        self.n_players = n_players
-        self.prior = 2 / n_players
-        self.gain, self.baseline = RunningMean(), RunningMean()
-
-    @property
-    def count(self) -> int:
-        return self.gain.count
-
-    @property
-    def dof(self) -> int:
-        return self.count - 1
-
-    def draw(self, count: int, rng: np.random.Generator) -> np.ndarray:
-        return beside_complements(np.ones((count, self.n_players), dtype=bool))
-
-    def add(self, coalitions: np.ndarray, payoffs: np.ndarray) -> None:
-        self.gain.add(payoffs[::2] - payoffs[1::2])
-        self.baseline.add(payoffs[1::2, 0])
-
-
-class Band:
-    """Coalitions of a few neighbouring sizes. Only sums are kept, in a fixed number of groups of blocks.
-
-    :param weights: how many sizes each of ``sizes`` stands for
     :param cost: rollouts in a block
+    :param prior: the best share of the budget if all payoffs were equally noisy
     """
 
-    def __init__(self, n_players: int, sizes: np.ndarray, weights: np.ndarray, cost: int) -> None:
-        self.n_players, self.sizes, self.weights, self.cost = n_players, sizes, weights, cost
-        # The best share of the budget if all payoffs were equally noisy.
-        self.prior = float((weights / np.sqrt(sizes * (n_players - sizes))).sum())
-        self.count = 0
-        self._counts = np.zeros(32 if n_players <= 64 else 8)
+    def __init__(self, n_players: int, cost: int, prior: float) -> None:
+        self.n_players, self.cost, self.prior, self.count = n_players, cost, prior, 0
+        self._weights = np.zeros(32 if n_players <= 64 else 8)
         self._sums = np.zeros(())
-
-    @property
-    def dof(self) -> int:
-        return min(self.count, len(self._counts)) - 1
 
     def draw(self, count: int, rng: np.random.Generator) -> np.ndarray:
         """The coalitions of ``count`` blocks."""
         raise NotImplementedError
 
-    def add(self, coalitions: np.ndarray, payoffs: np.ndarray) -> None:
-        blocks, n_groups = self._blocks(coalitions, payoffs), len(self._counts)
-        blocks /= np.linalg.norm(blocks[..., : self.n_players], axis=(1, 2), keepdims=True)
+    def add(self, coalitions: np.ndarray, payoffs: np.ndarray, weight: float) -> None:
+        """Add a round of blocks, which together have this weight."""
+        left, right = self._factors(coalitions, payoffs)
+        n_groups, each = len(self._weights), weight / len(left)
         if not self.count:
-            self._sums = np.zeros((n_groups, self.n_players + 1, blocks.shape[2]))
-        for offset in range(min(len(blocks), n_groups)):
-            group, members = (self.count + offset) % n_groups, blocks[offset::n_groups]
-            rows = members.reshape(-1, blocks.shape[2])
-            self._sums[group] += rows[:, : self.n_players + 1].T @ rows
-            self._counts[group] += len(members)
-        self.count += len(blocks)
+            self._sums = np.zeros((n_groups, left.shape[2], right.shape[2]))
+        for start in range(0, len(left), n_groups):
+            part = slice(start, start + n_groups)
+            groups = (self.count + np.arange(len(left))[part]) % n_groups
+            self._sums[groups] += each * left[part].transpose(0, 2, 1) @ right[part]
+            self._weights[groups] += each
+        self.count += len(left)
 
-    def equations(self) -> np.ndarray:
-        """This band's part of the normal equations."""
-        return self.weights.sum() * self._sums.sum(axis=0) / self.count
+    def mean(self) -> np.ndarray:
+        return self._sums.sum(axis=0) / self._weights.sum()
 
-    def equations_without_each_group(self) -> np.ndarray:
-        sums, counts = self._sums[: self.count], self._counts[: self.count, None, None]
-        return self.weights.sum() * (sums.sum(axis=0) - sums) / (self.count - counts)
+    def means_without_each_group(self) -> np.ndarray:
+        sums, weights = self._sums[: self.count], self._weights[: self.count, None, None]
+        return (sums.sum(axis=0) - sums) / (weights.sum() - weights)
+
+    def _factors(self, coalitions: np.ndarray, payoffs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Two matrices for each block. The first, transposed, times the second is the block's sample."""
+        raise NotImplementedError
+
+
+class Ends(Stratum):
+    """The full coalition beside the empty one. A sample is the difference of their payoffs, above the baseline."""
+
+    def __init__(self, n_players: int) -> None:
+        super().__init__(n_players, cost=2, prior=2 / n_players)
+
+    def draw(self, count: int, rng: np.random.Generator) -> np.ndarray:
+        return beside_complements(np.ones((count, self.n_players), dtype=bool))
+
+    def _factors(self, coalitions: np.ndarray, payoffs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        pairs = payoffs.reshape(len(payoffs) // 2, 2, -1)
+        return np.broadcast_to([[1.0, 0.0], [-1.0, 1.0]], (len(pairs), 2, 2)), pairs
+
+
+class Band(Stratum):
+    """Coalitions of a few neighbouring sizes. A sample is the band's part of the normal equations.
+
+    :param weights: how many sizes each of ``sizes`` stands for
+    """
+
+    def __init__(self, n_players: int, sizes: np.ndarray, weights: np.ndarray, cost: int) -> None:
+        super().__init__(n_players, cost, prior=float((weights / np.sqrt(sizes * (n_players - sizes))).sum()))
+        self.sizes, self.weights = sizes, weights
+
+    def _factors(self, coalitions: np.ndarray, payoffs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        blocks = self._blocks(coalitions, payoffs)
+        traces = np.square(blocks[..., : self.n_players]).sum(axis=(1, 2), keepdims=True)
+        return blocks[..., : self.n_players + 1] * (self.weights.sum() / traces), blocks
 
     def _blocks(self, coalitions: np.ndarray, payoffs: np.ndarray) -> np.ndarray:
         raise NotImplementedError
