@@ -112,7 +112,7 @@ def team_training(job):
 def learned_values(agents=3):
     env = predators(agents)
     model, observations = xrl.SQDDPG("MlpPolicy", env, seed=0), env.reset(seed=0)[0]
-    return lambda: (model.predict(observations), model.learned_shapley_values(observations))
+    return lambda: (model.predict(observations), model.learned_shapley_values(observations, n_orders=8))
 
 
 def run_command(line):

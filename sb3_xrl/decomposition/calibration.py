@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import itertools
 from typing import Any
 
 import numpy as np
-from scipy import linalg, signal, stats
+from scipy import linalg, special  # scipy.stats and scipy.signal would take half a second to import
 
 # States are left out where a time limit would give the model's own estimate more weight than this.
 _MOST_TAIL_WEIGHT = 0.05
@@ -16,7 +17,8 @@ _LEAST_REPLAYS = 10
 
 def discounted_returns(rewards: np.ndarray, tail: np.ndarray, gamma: float) -> np.ndarray:
     """G_t = r_t + gamma * G_(t+1) for (steps, components) rewards, with ``tail`` after the last step."""
-    return signal.lfilter([1.0], [1.0, -gamma], np.vstack([rewards, tail])[::-1], axis=0)[:0:-1]
+    backwards = itertools.accumulate(rewards[::-1], lambda later, reward: reward + gamma * later, initial=tail)
+    return np.array(list(backwards))[:0:-1]
 
 
 def usable_steps(time_limit: int, gamma: float) -> int:
@@ -78,7 +80,7 @@ def compare_differences(differences: np.ndarray) -> dict[str, Any]:
     if not (others := squares.sum() - squares).all():
         return {"n_contrasts": count}
     slope = products.sum() / squares.sum()
-    margin = stats.t.ppf(0.975, count - 1) * np.sqrt(
+    margin = special.stdtrit(count - 1, 0.975) * np.sqrt(
         (count - 1) * np.var((products.sum() - products) / others)
     )
     interval = float(slope - margin), float(slope + margin)
@@ -97,7 +99,7 @@ def _deviations(values: np.ndarray, episode: np.ndarray) -> tuple[np.ndarray, np
     mean = values.mean(axis=0)
     sums = np.add.reduceat(values - mean, np.unique(episode, return_index=True)[1], axis=0)
     count = len(sums)
-    return mean, sums * np.sqrt(count / (count - 1)) / len(values), stats.t.ppf(0.975, count - 1)
+    return mean, sums * np.sqrt(count / (count - 1)) / len(values), special.stdtrit(count - 1, 0.975)
 
 
 def _mean_and_margin(values: np.ndarray, episode: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

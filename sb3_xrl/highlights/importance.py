@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch as th
 from gymnasium import spaces
-from scipy.stats import qmc
 
 from sb3_xrl.agents import batches
 from sb3_xrl.agents.agent import Agent
@@ -136,6 +135,8 @@ class Scorer:
         if isinstance(agent.action_space, spaces.Discrete) and hasattr(agent.policy, "get_distribution"):
             return lambda steps, _: steps.probabilities, "action probability"
         if hasattr(getattr(agent.policy, "critic", None), "q_networks"):
+            from scipy.stats import qmc  # slow to import
+
             # One evenly spread sample serves every state, so that states differ only by their values.
             self._sampled = sampled = 2 * qmc.Sobol(agent.noise_size, seed=0).random(_SAMPLED_ACTIONS) - 1
             return (

@@ -15,7 +15,10 @@ import numpy as np
 from sb3_xrl.results.files import atomic_path
 
 # yuv420p, which every player takes, needs even sizes. Pad: rescaling would blur the frames.
-_H264 = "-vf pad=ceil(iw/2)*2:ceil(ih/2)*2 -c:v libx264 -preset veryfast -crf 20 -pix_fmt yuv420p -colorspace bt470bg"
+_H264 = (
+    "-vf pad=ceil(iw/2)*2:ceil(ih/2)*2 -pix_fmt yuv420p -colorspace bt470bg "
+    "-c:v libx264 -preset veryfast -crf 20 -bf 0"  # B-frames take a fifth of the time
+)
 # Browsers slow down GIFs that are much faster than this.
 _MOST_GIF_FPS = 25
 
