@@ -5,49 +5,32 @@ A few long rollouts keep a batch going for hundreds of steps, so the cost of a s
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import numpy as np
 
 from sb3_xrl.shapley.hooks import Batch
-from sb3_xrl.shapley.policies import Turn
+from sb3_xrl.shapley.policies import BatchActor, ModelActor
 from sb3_xrl.shapley.team import Team
 
-
-class _Rows:
-    """What actors ask of lanes, where a lane is a row of the batch as it now stands."""
-
-    def __init__(self, team: Team) -> None:
-        self._ids = team.ids
-        self.seen: Any = None
-
-    def observations(self, agent: int, lanes: np.ndarray) -> np.ndarray:
-        return self.seen[self._ids[agent]].take(lanes, axis=0)
-
-    def masks(self, agent: int, lanes: np.ndarray) -> None:
-        return None
+Chooser = Callable[[Mapping[Any, np.ndarray], np.ndarray], None]
 
 
 def play_directly(team: Team, batch: Batch, present: np.ndarray, steps: Iterable[int]) -> np.ndarray:
     """Each agent's return in each lane, (lanes, agents, components or 1), for a team with ``idle_actions``."""
     assert team.idle_actions is not None
-    rows = _Rows(team)
-    # These actors draw no noise and keep no memory.
-    turn = Turn(rows, None, {}, None, None)  # type: ignore[arg-type]
-    lanes, wanted = np.arange(len(present)), team.by_actor(present)
-    idle = team.idle_actions[:, None].repeat(len(lanes), axis=1)
+    lanes, choosers = np.arange(len(present)), _choosers(team, present)
+    actions = team.idle_actions[:, None].repeat(len(lanes), axis=1)
     earned: Any = 0.0
     finished, returns = [], []
     for _ in steps:
-        actions = idle[:, : len(lanes)].copy()
-        if wanted:
-            rows.seen = batch.observe()
-        for actor, own in wanted.items():
-            for agent, acting, chosen in actor.act(turn, own):
-                actions[agent][acting] = chosen
-        paid, done = batch.step(dict(zip(team.ids, actions, strict=True)))
-        earned = earned + np.asarray(paid, dtype=float)
+        if choosers:
+            seen = batch.observe()
+            for choose in choosers:
+                choose(seen, actions)
+        paid, done = batch.step(dict(zip(team.ids, actions.copy(), strict=True)))
+        earned += np.asarray(paid, dtype=float)
         if np.count_nonzero(done):
             finished.append(lanes[done])
             returns.append(earned[done])
@@ -55,11 +38,40 @@ def play_directly(team: Team, batch: Batch, present: np.ndarray, steps: Iterable
             if not len(staying):
                 break
             batch.keep(staying)
-            lanes, earned, present = (
+            lanes, earned, actions = (
                 lanes[staying],
                 earned.take(staying, axis=0),
-                present.take(staying, axis=0),
+                actions.take(staying, axis=1),
             )
-            wanted = team.by_actor(present)
+            choosers = _choosers(team, present.take(lanes, axis=0))
     in_order = np.concatenate(returns)[np.concatenate(finished).argsort()]
     return in_order.reshape(len(in_order), len(team.ids), -1)
+
+
+def _choosers(team: Team, present: np.ndarray) -> list[Chooser]:
+    """Functions that write the present agents' actions into an array of (agents, rows)."""
+    choosers = []
+    for actor, wanted in team.by_actor(present).items():
+        if isinstance(actor, BatchActor):
+            choosers += [
+                _asking_policy(actor, team.ids[agent], agent, rows) for agent, rows in wanted.items()
+            ]
+        elif isinstance(actor, ModelActor):
+            places = np.concatenate([agent * len(present) + rows for agent, rows in wanted.items()])
+            choosers.append(_asking_model(actor, [(team.ids[a], rows) for a, rows in wanted.items()], places))
+    return choosers
+
+
+def _asking_policy(actor: BatchActor, name: Any, agent: int, rows: np.ndarray) -> Chooser:
+    def choose(seen: Mapping[Any, np.ndarray], actions: np.ndarray) -> None:
+        actions[agent][rows] = actor.policy.act_batch(name, seen[name].take(rows, axis=0), None)
+
+    return choose
+
+
+def _asking_model(actor: ModelActor, wanted: list[tuple[Any, np.ndarray]], places: np.ndarray) -> Chooser:
+    def choose(seen: Mapping[Any, np.ndarray], actions: np.ndarray) -> None:
+        observations = np.concatenate([seen[name].take(rows, axis=0) for name, rows in wanted])
+        actions.put(places, actor.agent.decide(actor.agent.normalize(observations)).actions)
+
+    return choose

@@ -16,9 +16,9 @@ from sb3_xrl.shapley import noise
 from sb3_xrl.shapley.lanes import SeparateLanes, actions_by_lane
 from sb3_xrl.shapley.policies import Memory, Turn
 from sb3_xrl.shapley.recall import Recall
-from sb3_xrl.shapley.record import Mismatch, Transition, digest_of, global_state, record_step
+from sb3_xrl.shapley.record import Mismatch, Transition, global_state, record_step
 from sb3_xrl.shapley.rollouts import Engine, State
-from sb3_xrl.shapley.simulation import CycleSimulation, Simulation, layer_with
+from sb3_xrl.shapley.simulation import CycleSimulation, Simulation, copy_data, layer_with
 from sb3_xrl.shapley.snapshots import SNAPSHOT_METHODS, TAKERS, Replayed, Start, batch_source, is_in_sight
 from sb3_xrl.shapley.team import Team
 from sb3_xrl.shapley.verify import Check, find_fault
@@ -121,7 +121,9 @@ class Episode:
             recall.note(simulation, step)
             turn = Turn(lanes, noise.mix(np.array([seed]), step), memory, np.zeros(1, dtype=bool), ambient)
             (actions,) = actions_by_lane(team.ask_policies(turn, lanes.due()), 1)
-            self.transitions.append(record_step(simulation, actions, ambient, way.name == "batch")[0])
+            self.transitions.append(
+                record_step(simulation, actions, None if way.name == "batch" else ambient)[0]
+            )
             for agent in team.paid:
                 self.components |= dict.fromkeys(simulation.components.get(agent, ()))
         recall.check()
@@ -167,7 +169,9 @@ def take_state(
 ) -> State:
     step = len(transitions)
     snapshot = Replayed(start, transitions, step) if way.name == "replay" else TAKERS[way.name](simulation)
-    return State(snapshot, copy.deepcopy(memory), step, digest_of(simulation), way.is_lean)
+    return State(
+        snapshot, copy_data(memory), step, transitions[-1].digest if step else start.digest, way.is_lean
+    )
 
 
 def play_episode(

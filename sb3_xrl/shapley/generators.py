@@ -88,9 +88,9 @@ def _seeded_state(kind: Any, seed: int) -> Any:
 class Seeded(Sequence[np.random.Generator]):
     """A generator for each seed, made on first use: that can cost more than a rollout in a batch."""
 
-    def __init__(self, seeds: np.ndarray) -> None:
-        self._seeds = seeds.tolist()
-        self._made: dict[int, tuple[np.random.Generator, Any]] = {}
+    def __init__(self, seeds: list[Any], make: Callable[[Any], Any] = np.random.default_rng) -> None:
+        self._seeds, self._make = seeds, make
+        self._made: dict[int, tuple[np.random.Generator, bytes]] = {}
 
     def __len__(self) -> int:
         return len(self._seeds)
@@ -100,12 +100,12 @@ class Seeded(Sequence[np.random.Generator]):
         if isinstance(row, range):
             return [self[each] for each in row]
         if row not in self._made:
-            rng = np.random.default_rng(self._seeds[row])
-            self._made[row] = rng, rng.bit_generator.state
+            rng = self._make(self._seeds[row])
+            self._made[row] = rng, get_state(getattr(rng, "bit_generator", rng))
         return self._made[row][0]
 
     def has_drawn(self, row: int) -> bool:
-        return row in self._made and self._made[row][0].bit_generator.state != self._made[row][1]
+        return row in self._made and get_state(self._made[row][0].bit_generator) != self._made[row][1]
 
 
 def own_generators(env: Any) -> list[Any]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 from typing import Any
 
 import numpy as np
@@ -14,7 +13,7 @@ from sb3_xrl.shapley.lanes import SeparateLanes
 from sb3_xrl.shapley.policies import Turn
 from sb3_xrl.shapley.record import Mismatch, Transition, digest, follow, global_state, record_step
 from sb3_xrl.shapley.rollouts import Engine
-from sb3_xrl.shapley.simulation import Simulation, simulate
+from sb3_xrl.shapley.simulation import Simulation, copy_data, simulate
 from sb3_xrl.shapley.snapshots import TAKERS, Replayed, Slot, Start
 from sb3_xrl.shapley.team import Team
 
@@ -52,7 +51,7 @@ class Live:
             raise RuntimeError("Call reset() on the ShapleyExplainer before step().")
         memory = self._remembering()
         numbered = {simulation.numbers[agent]: action for agent, action in actions.items()}
-        transition, outcome = record_step(simulation, numbered, self._ambient, keep_observations=False)
+        transition, outcome = record_step(simulation, numbered, self._ambient)
         self._memory = memory
         self._transitions.append(transition)
         self._keep_observations()
@@ -68,7 +67,7 @@ class Live:
         state = take_state(way, self.simulation, self._memory, self.start, self._transitions)
         reference = self._followed(engine, way)
         episode = Episode(transitions=[], states=[state._replace(step=0)])
-        for _ in episode.play(engine, reference, copy.deepcopy(self._memory), 0, way):
+        for _ in episode.play(engine, reference, copy_data(self._memory), 0, way):
             pass
         try:
             episode.verify(engine, n_jobs=1)
@@ -104,7 +103,7 @@ class Live:
 
     def _remembering(self) -> dict[int, np.ndarray]:
         """The recurrent policies' memory once they have seen the current observations."""
-        memory = copy.deepcopy(self._memory)
+        memory = copy_data(self._memory)
         if memory:
             lanes = SeparateLanes([self.simulation], self._ambient, [None])
             is_recurrent = np.isin(np.arange(len(self._team.ids)), list(memory))
@@ -116,7 +115,7 @@ class Live:
         # The user is handed the originals, and may write into them.
         simulation = self.simulation
         self.observed = simulation.observations
-        simulation.observations, simulation.masks = copy.deepcopy((simulation.observations, simulation.masks))
+        simulation.observations, simulation.masks = copy_data(self.observed), copy_data(simulation.masks)
 
 
 def _copier(env: Any) -> Copier | None:

@@ -13,7 +13,7 @@ from sb3_xrl.agents import Agent
 from sb3_xrl.shapley import noise
 from sb3_xrl.shapley.generators import Ambient
 from sb3_xrl.shapley.lanes import Lanes, Move, as_batch, as_list, map_arrays
-from sb3_xrl.shapley.simulation import copy_action
+from sb3_xrl.shapley.simulation import copy_data
 
 Memory = dict[int, np.ndarray]
 
@@ -144,7 +144,7 @@ class FunctionActor:
             for row, observation in enumerate(as_list(turn.lanes.observations(agent, lanes))):
                 if seeds:
                     turn.ambient.reseed(seeds[row])
-                actions.append(copy_action(self.function(self._ids[agent], observation)))
+                actions.append(copy_data(self.function(self._ids[agent], observation)))
             moves.append(Move(agent, lanes, actions))
         return moves
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import hashlib
 import pickle
 from collections.abc import Iterable, Mapping
@@ -11,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from sb3_xrl.shapley.generators import Ambient
-from sb3_xrl.shapley.simulation import Simulation, copy_action
+from sb3_xrl.shapley.simulation import Simulation, copy_data
 
 
 class Mismatch(Exception):
@@ -70,16 +69,19 @@ def global_state(simulation: Simulation) -> Any:
 
 
 def record_step(
-    simulation: Simulation, actions: dict[int, Any], ambient: Ambient, keep_observations: bool
+    simulation: Simulation, actions: dict[int, Any], ambient: Ambient | None
 ) -> tuple[Transition, Any]:
-    """Take a real step; return its record and the environment's own answer."""
-    actions = {agent: copy_action(action) for agent, action in actions.items()}
-    before = ambient.states()
+    """Take a real step; return its record and the environment's own answer.
+
+    :param ambient: None to record for a batch, which is compared number by number and has no shared generators
+    """
+    actions, before = copy_data(actions), ambient.states() if ambient else {}
     outcome = simulation.step(actions)
-    seen = copy.deepcopy(simulation.observations) if keep_observations else None
-    parts = {agent: dict(each) for agent, each in simulation.components.items()} if keep_observations else {}
-    drawn = ambient.moved_from(before)
-    return Transition(actions, drawn, digest_of(simulation), simulation.rewards, seen, parts), outcome
+    record = actions, ambient.moved_from(before) if ambient else {}, digest_of(simulation), simulation.rewards
+    if ambient:
+        return Transition(*record, None, {}), outcome
+    parts = {agent: dict(each) for agent, each in simulation.components.items()}
+    return Transition(*record, copy_data(simulation.observations), parts), outcome
 
 
 def follow(simulation: Simulation, transitions: Iterable[Transition], ambient: Ambient) -> None:

@@ -15,6 +15,7 @@ from sb3_xrl.shapley import generators, noise
 from sb3_xrl.shapley.direct import play_directly
 from sb3_xrl.shapley.estimators import Payoffs
 from sb3_xrl.shapley.generators import Ambient
+from sb3_xrl.shapley.hooks import Batch
 from sb3_xrl.shapley.lanes import BatchLanes, Lanes, SeparateLanes, with_totals
 from sb3_xrl.shapley.peeking import Peeks
 from sb3_xrl.shapley.policies import Memory, Turn
@@ -109,11 +110,9 @@ class Engine:
         simulation, found = state.snapshot.restore(self._slots[lane], self.bench)
         return CycleSimulation(simulation) if state.is_lean else simulation, found
 
-    def batch_lanes(
-        self, states: Sequence[State], rngs: Sequence[Any], absent: np.ndarray, n_parts: int
-    ) -> BatchLanes:
-        batch = self.batch_maker.make_batch([state.snapshot.state for state in states], rngs, absent)
-        return BatchLanes(batch, len(states), self.batch_maker.possible_agents, n_parts)
+    def make_batch(self, states: Sequence[State], rngs: Sequence[Any], present: np.ndarray) -> Batch:
+        absent = self.team.switched_off & ~present
+        return self.batch_maker.make_batch([state.snapshot.state for state in states], rngs, absent)
 
     def roll_out(self, unit: Unit) -> Payoffs:
         """The columns are the team's return, its components, and last the team's ``gap``."""
@@ -163,9 +162,8 @@ class Engine:
         return Payoffs(np.column_stack([returns, team.gap(own)]), sampled)
 
     def _try_directly(self, unit: Unit, present: np.ndarray) -> Payoffs | None:
-        team, ambient, rngs = self.team, self.bench.ambient, generators.Seeded(unit.seeds)
-        states = [state.snapshot.state for state in unit.states]
-        batch = self.batch_maker.make_batch(states, rngs, team.switched_off & ~present)
+        team, ambient, rngs = self.team, self.bench.ambient, generators.Seeded(unit.seeds.tolist())
+        batch = self.make_batch(unit.states, rngs, present)
         idle = ambient.states()
         parts = play_directly(team, batch, present, self.steps())
         if drawn := ambient.moved_from(idle):
@@ -200,9 +198,11 @@ class Engine:
         ), has_drawn
 
     def _open_batch(self, unit: Unit, present: np.ndarray) -> tuple[Lanes, Callable[[int], bool]]:
-        rngs = generators.Seeded(unit.seeds)
-        lanes = self.batch_lanes(unit.states, rngs, self.team.switched_off & ~present, len(unit.components))
-        return lanes, rngs.has_drawn
+        rngs = generators.Seeded(unit.seeds.tolist())
+        batch = self.make_batch(unit.states, rngs, present)
+        return BatchLanes(
+            batch, len(present), self.batch_maker.possible_agents, len(unit.components)
+        ), rngs.has_drawn
 
     def _release_slots(self) -> None:
         # An lru_cache on a method may hold these objects for ever, but it need not hold what was in them.

@@ -13,6 +13,7 @@ from pettingzoo.utils.conversions import aec_to_parallel_wrapper
 
 from sb3_xrl.rewards.contract import COMPONENTS_KEY
 
+_ATOMS = frozenset({int, float, bool, str, type(None), np.int64})
 _CHECKING_WRAPPERS = (wrappers.AssertOutOfBoundsWrapper, wrappers.ClipOutOfBoundsWrapper)
 
 
@@ -28,11 +29,21 @@ def layer_with(env: Any, *methods: str) -> Any:
     return next((each for each in layers(env) if all(getattr(type(each), m, None) for m in methods)), None)
 
 
-def copy_action(action: Any) -> Any:
-    """mpe2 writes into the action that it is given."""
-    if type(action) is int:
-        return action
-    return action.copy() if isinstance(action, np.ndarray) else copy.deepcopy(action)
+def copy_data(value: Any) -> Any:
+    """``deepcopy`` for actions, observations and snapshots, at a fifth of its time.
+
+    mpe2 writes into the action that it is given, and many environments into the observations that they gave.
+    """
+    kind = type(value)
+    if kind in _ATOMS:
+        return value
+    if kind is np.ndarray and not value.dtype.hasobject:
+        return value.copy(order="K")
+    if kind is dict:
+        return {key: copy_data(item) for key, item in value.items()}
+    if isinstance(value, tuple) and hasattr(kind, "_make"):
+        return kind._make(map(copy_data, value))
+    return copy.deepcopy(value)
 
 
 def find_mask(observation: Any, info: Any) -> Any:
@@ -102,7 +113,7 @@ class ParallelSimulation(Simulation):
         return outcome
 
     def step(self, actions: dict[int, Any], watched: Container[int] | None = None) -> Any:
-        named = {self.ids[number]: copy_action(action) for number, action in actions.items()}
+        named = {self.ids[number]: copy_data(action) for number, action in actions.items()}
         if self._living is not None:
             named |= {a: self.any_action(self.numbers[a]) for a in self.env.agents if a not in named}
         outcome = observations, rewards, terminated, truncated, infos = self.env.step(named)
@@ -138,7 +149,7 @@ class CycleSimulation(ParallelSimulation):
         for agent in tuple(inner.agents):
             if inner.agent_selection != agent:
                 raise RuntimeError(f"{self.env} broke its cycle of agents. Explain its AEC form instead.")
-            self._turns.step(copy_action(actions[numbers[agent]]))
+            self._turns.step(copy_data(actions[numbers[agent]]))
             for paid, reward in inner.rewards.items():
                 rewards[paid] = rewards.get(paid, 0) + reward
         infos = dict(inner.infos)
@@ -163,7 +174,7 @@ class TurnSimulation(Simulation):
         env = self.env
         agent = env.agent_selection
         if self.numbers[agent] in actions:
-            env.step(copy_action(actions[self.numbers[agent]]))
+            env.step(copy_data(actions[self.numbers[agent]]))
         else:
             has_left = env.terminations[agent] or env.truncations[agent]
             env.step(None if has_left else self.any_action(self.numbers[agent]))

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import copy
 import os
+import pickle
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+import numpy as np
 from gymnasium import spaces
 from pettingzoo import ParallelEnv
 from stable_baselines3.common.preprocessing import is_image_space
@@ -18,7 +20,7 @@ from sb3_xrl.shapley.edits import Edited
 from sb3_xrl.shapley.generators import Ambient
 from sb3_xrl.shapley.particles import Particles
 from sb3_xrl.shapley.record import Mismatch, Transition, digest_of, follow
-from sb3_xrl.shapley.simulation import Simulation, find_mask, layer_with, layers, simulate
+from sb3_xrl.shapley.simulation import Simulation, copy_data, find_mask, layer_with, layers, simulate
 
 SNAPSHOT_METHODS = ("get_state", "set_state")
 
@@ -103,8 +105,9 @@ class BatchState:
             raise Mismatch("the environment was changed after it was wrapped")
         if any(find_mask(simulation.observations[agent], None) is None for agent in simulation.masks):
             raise Mismatch("its action masks are in the infos, which a batch does not give")
-        self.state = copy.deepcopy(source.get_state())
-        self.rng = copy.deepcopy(getattr(source, "np_random", None))
+        self.state = copy_data(source.get_state())
+        # Frozen, since making a generator takes longer than a step, and most batches never ask for one.
+        self.rng = pickle.dumps(getattr(source, "np_random", None) or np.random.default_rng(0))
 
 
 class Start(NamedTuple):

@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
-import copy
+import functools
+import pickle
 from typing import NamedTuple
 
 import numpy as np
 
-from sb3_xrl.shapley.lanes import Move, as_batch, map_arrays
+from sb3_xrl.shapley.generators import Seeded
+from sb3_xrl.shapley.lanes import as_batch, map_arrays, with_totals
 from sb3_xrl.shapley.record import Mismatch, Transition, digest_of, follow
 from sb3_xrl.shapley.rollouts import Engine, State
 from sb3_xrl.shapley.snapshots import BatchState
+
+_RELATIVE, _ABSOLUTE = 1e-5, 1e-6
 
 
 class Check(NamedTuple):
@@ -47,29 +51,34 @@ def _check_state(engine: Engine, state: State, future: list[Transition]) -> None
 
 def _check_batch(engine: Engine, check: Check) -> None:
     """To within rounding, since arrays of another length may be summed in another order."""
-    transitions, agents = check.transitions, range(len(engine.team.ids))
+    transitions, names, ids = check.transitions, check.components, engine.batch_maker.possible_agents
+    agents, last = range(len(ids)), len(transitions) - 1
     actions = [np.array([step.actions[agent] for step in transitions]) for agent in agents]
-    names = check.components
     rewards = np.array([[_paid(step, agent, names) for agent in agents] for step in transitions])
-    paid_agents = engine.team.paid
+    allowed = _ABSOLUTE + _RELATIVE * np.abs(rewards)
+    allowed[:, [agent not in engine.team.paid for agent in agents], 1:] = np.inf
     later = [step.observations or {} for step in transitions[:-1]]
     seen = [as_batch([observations[agent] for observations in later]) for agent in agents] if later else []
-    rngs = [copy.deepcopy(state.snapshot.rng) or np.random.default_rng(0) for state in check.states]
-    lanes = engine.batch_lanes(check.states, rngs, np.zeros((len(rngs), len(agents)), dtype=bool), len(names))
-    steps, running = np.array([state.step for state in check.states]), np.arange(len(rngs))
-    while len(running):
-        _, paid = lanes.step([Move(agent, running, actions[agent][steps]) for agent in agents], steps)
+    rngs = Seeded([state.snapshot.rng for state in check.states], pickle.loads)
+    batch = engine.make_batch(check.states, rngs, np.ones((len(rngs), len(ids)), dtype=bool))
+    steps = np.array([state.step for state in check.states])
+    while True:
+        parts, done = batch.step({name: actions[agent][steps] for agent, name in enumerate(ids)})
+        paid = with_totals(np.asarray(parts, dtype=float).reshape(len(steps), len(ids), -1), len(names))
         if paid.shape[2] != rewards.shape[2]:
             raise Mismatch(f"its rewards are not split into the components {names}")
-        _require_close(paid[..., 0], rewards[steps, :, 0])
-        _require_close(paid[:, paid_agents], rewards[steps][:, paid_agents])
-        goes_on = steps + 1 < len(transitions)
-        if not np.array_equal(lanes.due()[running, 0], goes_on):
+        if not (np.abs(paid - rewards[steps]) <= allowed[steps]).all():
+            raise Mismatch("its rewards left the real episode")
+        if np.count_nonzero(done != (steps == last)):
             raise Mismatch("it ended at another step than the real episode")
-        running, steps = running[goes_on], steps[goes_on]
-        for agent in agents if len(running) else ():
-            real = map_arrays(lambda array, rows=steps: array[rows], seen[agent])
-            map_arrays(_require_close, lanes.observations(agent, running), real)
+        (staying,) = (steps < last).nonzero()
+        if not len(staying):
+            return
+        if len(staying) < len(steps):
+            batch.keep(staying)
+        steps, found = steps[staying], batch.observe()
+        for name, real in zip(ids, seen, strict=True):
+            map_arrays(functools.partial(_require_seen, steps), found[name], real)
         steps = steps + 1
 
 
@@ -78,6 +87,8 @@ def _paid(step: Transition, agent: int, names: tuple[str, ...]) -> list[float]:
     return [step.rewards.get(agent, 0.0), *(parts.get(name, 0.0) for name in names)]
 
 
-def _require_close(found: np.ndarray, real: np.ndarray) -> None:
-    if not np.array_equal(found, real) and not np.allclose(found, real, rtol=1e-5, atol=1e-6):
-        raise Mismatch("its rewards or observations left the real episode")
+def _require_seen(steps: np.ndarray, found: np.ndarray, seen: np.ndarray) -> None:
+    real = seen[steps]
+    is_close = found.tobytes() == real.tobytes() or np.allclose(found, real, _RELATIVE, _ABSOLUTE)
+    if found.shape != real.shape or not is_close:
+        raise Mismatch("its observations left the real episode")

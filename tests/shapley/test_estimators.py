@@ -193,6 +193,19 @@ def test_enumeration_with_chance_keeps_its_budget_its_sum_and_exact_zeros(n_play
     assert result.exact != is_chancy.any()
 
 
+def test_players_who_are_alike_under_every_seed_get_equal_values():
+    def game(request):
+        counts = request.coalitions[:, :2].sum(axis=1, keepdims=True)
+        luck = uniform(request.seeds, 2)
+        return Payoffs(
+            counts * luck[:, :1] + request.coalitions[:, 2:] * luck[:, 1:], np.ones(len(luck), bool)
+        )
+
+    for seed in range(10):
+        values = estimate(game, Plan.choose(3), seed).values
+        assert values[0] == pytest.approx(values[1], abs=1e-12)
+
+
 def test_three_players_beat_the_papers_estimator_even_in_an_additive_game():
     def squared_error(method):
         results = [estimate(rare_game(3, 0.5), Plan.choose(3, method), seed) for seed in range(300)]

@@ -34,22 +34,17 @@ _FEWEST_TABLES = 4
 _GUESSED_TABLES = 8
 
 
+@functools.lru_cache(maxsize=8)
 def all_coalitions(n_players: int) -> np.ndarray:
     """(2**n, n): row r holds player i when bit i of r is set."""
-    return (np.arange(2**n_players)[:, None] >> np.arange(n_players) & 1).astype(bool)
+    coalitions = (np.arange(2**n_players)[:, None] >> np.arange(n_players) & 1).astype(bool)
+    coalitions.flags.writeable = False
+    return coalitions
 
 
 def shapley_values(tables: np.ndarray) -> np.ndarray:
     """Shapley's formula: payoffs (games, 2**n, columns), ordered as :func:`all_coalitions`, to (games, n, columns)."""
-    n_games, n_coalitions, n_columns = tables.shape
-    n_players = n_coalitions.bit_length() - 1
-    weights = 1 / (n_players * comb(n_players - 1, all_coalitions(n_players - 1).sum(axis=1)))
-    values = np.empty((n_games, n_players, n_columns))
-    for player in range(n_players):
-        split = tables.reshape(n_games, -1, 2, 2**player, n_columns)
-        marginals = (split[:, :, 1] - split[:, :, 0]).reshape(n_games, -1, n_columns)
-        values[:, player] = np.einsum("s,gsc->gc", weights, marginals)
-    return values
+    return designs(tables.shape[1].bit_length() - 1)[0][0, :-2] @ (tables - tables[:, :1])
 
 
 @functools.lru_cache(maxsize=8)
@@ -166,9 +161,14 @@ def _plan(tables: np.ndarray, first: Payoffs, budget: int) -> tuple[Blocks, np.n
     """The design that promises the least error, and each of its blocks' share of the budget."""
     n_players = len(first.values).bit_length() - 1
     candidates, members = designs(n_players), all_coalitions(n_players).astype(float)
-    if (np.abs(shapley_values(tables[..., None])) <= ROUNDING * np.abs(tables).max()).all(axis=0).any():
+    rounding, values = ROUNDING * np.abs(tables).max(), shapley_values(tables[..., None])[..., 0].T
+    if (np.abs(values) <= rounding).all(axis=1).any():
         # A player has changed nothing so far. Only these two play it beside its absence, and so keep its 0.
         candidates = [candidates[0], candidates[-1]]
+    # Likewise, players who were alike in every table must be alike in every block.
+    one, other = (np.abs(values[:, None] - values) <= rounding).all(axis=2).nonzero()
+    gaps = [np.abs((each[:, one] - each[:, other]) @ tables.T).max() for each in candidates]
+    candidates = [each for each, gap in zip(candidates, gaps, strict=True) if gap <= 2 * rounding]
     # A few tables may miss a rare event. So their covariance is mixed with that of a game in which half of the
     # luck is each coalition's own, and half is its members'.
     guess = (np.eye(len(members)) + members @ members.T * 2 / n_players) * np.outer(
