@@ -15,7 +15,7 @@ SETTINGS, SEEDS = ("paper", "tuned"), (0, 1, 2)
 # Apart from the episodes of training, and from those on which the settings were chosen.
 TEST_SEEDS = range(2_000_000, 2_001_000)
 
-_TUNED = {"buffer_size": 100_000, "tau": 0.5, "ent_coef": 0.05, "n_envs": 50}
+_TUNED = {"tau": 0.5, "ent_coef": 0.05, "n_envs": 50}
 TUNED_CHASE = _TUNED | {
     "learning_rate": 2e-3,
     "actor_learning_rate": 1e-3,

@@ -70,7 +70,7 @@ class SQDDPG(OffPolicyAlgorithm):
         env: Any = None,
         learning_rate: float | Schedule = 5e-4,
         actor_learning_rate: float | Schedule = 1e-4,
-        buffer_size: int = 10_000,
+        buffer_size: int = 100_000,
         learning_starts: int = 128,
         batch_size: int = 128,
         tau: float = 0.1,
