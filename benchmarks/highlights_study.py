@@ -64,7 +64,7 @@ def train(env, episodes, seed):
         env,
         gamma=0.8,
         learning_rate=LinearSchedule(5e-4, 0.0, 1.0),
-        buffer_size=200_000,
+        buffer_size=10_000,  # old experience biases the bars, as the observation hides some of the road
         batch_size=128,
         train_freq=1,
         gradient_steps=UPDATES_PER_CALL,

@@ -20,7 +20,6 @@ model = RDDQN(
     env,
     gamma=0.9,
     learning_rate=LinearSchedule(3e-3, 0.0, 1.0),
-    target_update_interval=200,
     exploration_fraction=0.5,
     seed=0,
 ).learn(timesteps)
