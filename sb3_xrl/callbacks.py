@@ -14,12 +14,12 @@ from stable_baselines3.common.callbacks import BaseCallback, EvalCallback
 from stable_baselines3.common.logger import TensorBoardOutputFormat
 from stable_baselines3.common.vec_env import VecEnv
 
-from sb3_xrl.agents.arena import require_count
 from sb3_xrl.agents.borrowing import layers
+from sb3_xrl.basics.checks import require_count
+from sb3_xrl.basics.paths import unused_path
 from sb3_xrl.highlights.summarizing import rehearse, summarize
 from sb3_xrl.report import write_clips, write_report, write_video
 from sb3_xrl.results import Summary
-from sb3_xrl.results.files import unused_path
 from sb3_xrl.rewards.contract import read_components
 from sb3_xrl.rewards.names import component_names
 from sb3_xrl.rewards.tracking import EpisodeReturns

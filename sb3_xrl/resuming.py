@@ -23,7 +23,7 @@ from sb3_xrl.agents.borrowing import is_in_sight, layers
 from sb3_xrl.agents.capture import CannotCapture, Capture
 from sb3_xrl.agents.perception import pipeline_of_env
 from sb3_xrl.agents.randomness import global_random_state, set_global_random_state
-from sb3_xrl.results.files import atomic_path, remove_scratch
+from sb3_xrl.basics.paths import atomic_path, remove_scratch
 
 _MAGIC = b"sb3_xrl training checkpoint 1\n"
 # What belongs to the process, not to the run.

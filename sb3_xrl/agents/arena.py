@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-import numbers
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
@@ -70,13 +69,6 @@ def in_batches(stream: Iterable[Steps]) -> Iterator[Steps]:
             waiting, rows = [], 0
     if waiting:
         yield Steps.join(waiting)
-
-
-def require_count(least: int, **values: Any) -> None:
-    """Raise unless each named argument is a whole number of at least ``least``."""
-    for name, value in values.items():
-        if not isinstance(value, numbers.Integral) or value < least:
-            raise ValueError(f"{name} must be a whole number of at least {least}; got {value!r}.")
 
 
 class Arena:

@@ -13,6 +13,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from sb3_xrl.basics.paths import unused_path
+
 # The files that each command writes.
 AGENT_FILES = r"report\.html|summary\.(npz|mp4)|clip_\d{2,3}\.(mp4|png)|faithfulness\.npz|critic\.zip"
 TEAM_FILES = r"report\.html|(episode|global)\.npz"
@@ -62,8 +64,6 @@ class Output:
 
     @classmethod
     def folder(cls, path: Path | None, default: str, names: str, overwrite: bool) -> Output:
-        from sb3_xrl.results.files import unused_path
-
         path = path or unused_path(default)
         earlier = _matching(path, names)
         _check(path, next(iter(earlier), None), overwrite)
@@ -75,8 +75,6 @@ class Output:
 
     @staticmethod
     def file(path: Path | None, default: str, suffix: str, overwrite: bool) -> Path:
-        from sb3_xrl.results.files import unused_path
-
         path = path or unused_path(default, suffix)
         path = path if path.suffix == suffix else path.with_name(path.name + suffix)
         _check(path.parent, path if path.exists() else None, overwrite)

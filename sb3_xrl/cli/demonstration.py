@@ -28,7 +28,6 @@ _TEAM_SETTINGS: dict[str, Any] = {
     "tau": 0.5,
     "gradient_steps": 5,
     "actor_gradient_steps": 2,
-    "buffer_size": 100_000,
     "n_envs": 50,
 }
 

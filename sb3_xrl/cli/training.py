@@ -11,11 +11,11 @@ from stable_baselines3.common.preprocessing import is_image_space
 from stable_baselines3.common.type_aliases import MaybeCallback
 from stable_baselines3.common.utils import LinearSchedule
 
-from sb3_xrl.agents.arena import require_count
+from sb3_xrl.basics.checks import require_count
+from sb3_xrl.basics.paths import atomic_path
 from sb3_xrl.cli import environments
 from sb3_xrl.cli.commands import EnvOptions
 from sb3_xrl.decomposition import RDDQN
-from sb3_xrl.results.files import atomic_path
 from sb3_xrl.rewards.contract import NAMES_ATTRIBUTE
 
 

@@ -17,9 +17,10 @@ from stable_baselines3.common.utils import LinearSchedule
 from stable_baselines3.common.vec_env import VecEnv
 
 from sb3_xrl.agents.agent import Agent, Observations, load_to_act
-from sb3_xrl.agents.arena import open_arena, require_count
+from sb3_xrl.agents.arena import open_arena
 from sb3_xrl.agents.batches import each
 from sb3_xrl.agents.perception import pipeline_of_env
+from sb3_xrl.basics.checks import require_count
 from sb3_xrl.decomposition import targets
 from sb3_xrl.decomposition.buffers import ComponentSamples
 from sb3_xrl.decomposition.following import FollowedEnv, TerminalMasks, with_memory

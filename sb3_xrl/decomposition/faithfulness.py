@@ -6,7 +6,8 @@ import gymnasium as gym
 import numpy as np
 from stable_baselines3.common.vec_env import VecEnv
 
-from sb3_xrl.agents.arena import open_arena, require_count
+from sb3_xrl.agents.arena import open_arena
+from sb3_xrl.basics.checks import require_count
 from sb3_xrl.decomposition import calibration
 from sb3_xrl.decomposition.rddqn import RDDQN
 from sb3_xrl.decomposition.trials import Trial, Trials

@@ -19,13 +19,13 @@ from stable_baselines3.common.vec_env import VecEnv
 
 from sb3_xrl.agents.agent import Observations, reward_scale
 from sb3_xrl.agents.perception import Pipeline, pipeline_of_env
+from sb3_xrl.agents.saving import SavesWhole
 from sb3_xrl.agents.stepping import lean
 from sb3_xrl.decomposition import targets
 from sb3_xrl.decomposition.buffers import ComponentReplayBuffer, ComponentSamples, DictComponentReplayBuffer
 from sb3_xrl.decomposition.descent import Descent, threads_for
 from sb3_xrl.decomposition.policies import RDCnnPolicy, RDMlpPolicy, RDMultiInputPolicy, RDQNetwork
 from sb3_xrl.results import Decomposition
-from sb3_xrl.results.files import atomic_destination
 from sb3_xrl.rewards import names
 from sb3_xrl.rewards.tracking import ComponentLog, EpisodeReturns
 
@@ -35,7 +35,7 @@ _STANDARDIZING_SAMPLE = 2_000
 _TARGET_COPIES, _LEAST_INTERVAL, _LONGEST_INTERVAL = 500, 100, 10_000
 
 
-class RDDQN(DQN):
+class RDDQN(SavesWhole, DQN):
     """Reward-decomposed Double DQN. It takes all of DQN's arguments, and acts on the sum of its heads.
 
     Gradients are clipped only if you pass ``max_grad_norm``. Unless you pass ``target_update_interval``, it is
@@ -289,16 +289,6 @@ class RDDQN(DQN):
     def set_env(self, env: GymEnv, force_reset: bool = True) -> None:
         names.same_components(env, self.components)
         super().set_env(env, force_reset)
-
-    def save(self, path: Any, *args: Any, **kwargs: Any) -> None:
-        """As DQN's, but an interruption leaves the earlier file whole."""
-        with atomic_destination(path, ".zip") as destination:
-            super().save(destination, *args, **kwargs)
-
-    def save_replay_buffer(self, path: Any) -> None:
-        """As DQN's, but an interruption leaves the earlier file whole."""
-        with atomic_destination(path, ".pkl") as destination:
-            super().save_replay_buffer(destination)
 
     def load_replay_buffer(self, path: Any, truncate_last_traj: bool = True) -> None:
         current = self.replay_buffer

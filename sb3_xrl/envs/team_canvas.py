@@ -9,19 +9,12 @@ from typing import Any
 import numpy as np
 from PIL import Image, ImageColor, ImageDraw, ImageFont
 
+from sb3_xrl.basics.palette import INK
+
 SIZE = 480
-# The plots' colours, so that an agent looks the same in a frame and in the chart beside it.
-AGENT_COLOURS = (
-    *("#3f90da", "#ffa90e", "#bd1f01", "#94a4a2", "#832db6"),
-    *("#a96b59", "#e76300", "#b9ac70", "#717581", "#92dadd"),
-)
-INK, PAPER = "#1b2230", "#fbfbfd"
+PAPER = "#fbfbfd"
 # Pillow draws hard edges, so draw large and shrink.
 _FINENESS = 2
-
-
-def agent_colour(index: int) -> str:
-    return AGENT_COLOURS[index % len(AGENT_COLOURS)]
 
 
 def tint(colour: str, strength: float) -> tuple[int, ...]:

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import math
-import numbers
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
@@ -12,6 +10,7 @@ import numpy as np
 from gymnasium import spaces
 from pettingzoo import ParallelEnv
 
+from sb3_xrl.basics.checks import whole_number
 from sb3_xrl.envs.team_batches import Arrays, Batch, Vector
 from sb3_xrl.rewards.contract import COMPONENTS_KEY
 
@@ -200,21 +199,6 @@ class TeamEnv(ParallelEnv, ABC):
 
 def _shapes(arrays: Arrays) -> dict[str, tuple[int, ...]]:
     return {name: array.shape for name, array in arrays.items()}
-
-
-def whole_number(name: str, value: Any, least: int) -> int:
-    """The setting as an int, or an error that names it."""
-    if not isinstance(value, numbers.Integral) or int(value) < least:
-        raise ValueError(f"{name} must be a whole number, at least {least}; got {value!r}.")
-    return int(value)
-
-
-def number_within(name: str, value: Any, low: float, high: float = math.inf) -> float:
-    """The setting as a finite float, or an error that names it."""
-    if not isinstance(value, numbers.Real) or not (low <= float(value) <= high and math.isfinite(value)):
-        allowed = f"at least {low:g}" if high == math.inf else f"from {low:g} to {high:g}"
-        raise ValueError(f"{name} must be a number, {allowed}; got {value!r}.")
-    return float(value)
 
 
 def points(name: str, value: Any, count: int | None = None) -> np.ndarray:

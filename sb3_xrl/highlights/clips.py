@@ -12,7 +12,8 @@ import numpy as np
 from stable_baselines3.common.vec_env import VecEnv
 
 from sb3_xrl.agents import batches
-from sb3_xrl.agents.arena import Steps, require_count
+from sb3_xrl.agents.arena import Steps
+from sb3_xrl.basics.checks import require_count
 from sb3_xrl.highlights.cameras import Shot, step_rate
 from sb3_xrl.highlights.importance import Scorer
 from sb3_xrl.results import Clip, Decomposition, Summary

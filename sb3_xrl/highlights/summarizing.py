@@ -15,8 +15,9 @@ from stable_baselines3.common.vec_env import VecEnv
 from tqdm.auto import tqdm
 
 from sb3_xrl.agents import batches
-from sb3_xrl.agents.arena import Arena, Steps, in_batches, open_arena, require_count
+from sb3_xrl.agents.arena import Arena, Steps, in_batches, open_arena
 from sb3_xrl.agents.perception import may_lack_statistics
+from sb3_xrl.basics.checks import require_count
 from sb3_xrl.highlights.cameras import Camera, Crew, require_rendering
 from sb3_xrl.highlights.clips import Editor, Method, Moment, Settings
 from sb3_xrl.highlights.importance import Importance, Scorer, find_critic

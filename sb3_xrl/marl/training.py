@@ -15,9 +15,9 @@ from stable_baselines3.common.preprocessing import is_image_space
 from stable_baselines3.common.type_aliases import MaybeCallback
 from stable_baselines3.common.vec_env import VecEnv, VecMonitor
 
-from sb3_xrl.agents.arena import require_count
 from sb3_xrl.agents.extras import require
 from sb3_xrl.agents.randomness import kept_global_random_state
+from sb3_xrl.basics.checks import require_count
 from sb3_xrl.marl.copies import copies_of
 from sb3_xrl.marl.seats import Seats
 from sb3_xrl.marl.vec_env import TeamVecEnv

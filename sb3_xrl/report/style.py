@@ -6,22 +6,12 @@ import functools
 import textwrap
 from typing import Any
 
-# Petroff's ten colours (2021), which stay apart under colour-vision deficiency. Patterns extend them.
-COLOURS = (
-    "#3f90da",
-    "#ffa90e",
-    "#bd1f01",
-    "#94a4a2",
-    "#832db6",
-    "#a96b59",
-    "#e76300",
-    "#b9ac70",
-    "#717581",
-    "#92dadd",
-)
+from sb3_xrl.basics.palette import COLOURS, INK, colour
+
+# Patterns extend the ten colours.
 HATCHES = ("", "////", "\\\\\\\\", "||||", "----")
 DASHES = ("solid", "dashed", "dotted", "dashdot", (0, (6, 2, 1, 2, 1, 2)))
-INK, FAINT, HIGHLIGHT = "#1b2230", "#8a92a0", "#fff3cf"
+FAINT, HIGHLIGHT = "#8a92a0", "#fff3cf"
 
 # DejaVu Sans covers Latin, Greek, Cyrillic, Arabic and Hebrew; these common system fonts cover the rest.
 _FALLBACK_FONTS = (
@@ -33,11 +23,6 @@ _FALLBACK_FONTS = (
     "Malgun Gothic",
     "Nirmala UI",
 )
-
-
-def colour(index: int) -> str:
-    """The colour of the component or player at this index."""
-    return COLOURS[index % len(COLOURS)]
 
 
 def pattern(index: int) -> int:

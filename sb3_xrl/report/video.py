@@ -10,10 +10,10 @@ import numpy as np
 from PIL import Image
 from tqdm.auto import tqdm
 
+from sb3_xrl.basics.paths import atomic_path
 from sb3_xrl.report import encoding
 from sb3_xrl.report.screen import Screen
 from sb3_xrl.results import Clip, Summary
-from sb3_xrl.results.files import atomic_path
 
 
 def write_video(result: Summary | Clip, path: str | os.PathLike[str]) -> Path:

@@ -4,19 +4,17 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-import itertools
 import json
 import math
 import os
-import uuid
 import zipfile
-import zlib
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+
+from sb3_xrl.basics.paths import atomic_path
 
 FORMAT = "sb3_xrl"
 FORMAT_VERSION = 2
@@ -31,42 +29,6 @@ class Storable:
 
     def __init_subclass__(cls) -> None:
         _TYPES.setdefault(cls.__name__, cls)
-
-
-@contextmanager
-def atomic_path(path: str | os.PathLike[str]) -> Iterator[Path]:
-    """Yield a scratch path that replaces ``path`` only if the block succeeds."""
-    path = Path(path)
-    path.parent.mkdir(parents=True, exist_ok=True)
-    scratch = path.with_name(f"{_scratch_prefix(path)}{uuid.uuid4().hex}{path.suffix}")
-    try:
-        yield scratch
-        scratch.replace(path)
-    finally:
-        scratch.unlink(missing_ok=True)
-
-
-def remove_scratch(path: Path) -> None:
-    """Remove what killed writers of ``path`` left beside it."""
-    for scratch in path.parent.glob(f"{_scratch_prefix(path)}*"):
-        scratch.unlink()
-
-
-def _scratch_prefix(path: Path) -> str:
-    return f".{zlib.crc32(os.fsencode(path.name)):08x}-"
-
-
-def unused_path(stem: str | Path, suffix: str = "") -> Path:
-    """``stem + suffix``, or the first of ``stem-2``, ``stem-3``, ... that does not exist."""
-    names = (Path(f"{stem}{f'-{number}' if number > 1 else ''}{suffix}") for number in itertools.count(1))
-    return next(name for name in names if not name.exists())
-
-
-def atomic_destination(target: Any, suffix: str) -> AbstractContextManager[Any]:
-    """:func:`atomic_path` for what SB3 saves to: an open file, or a path that gets ``suffix`` if it has none."""
-    if not isinstance(target, str | os.PathLike):
-        return nullcontext(target)
-    return atomic_path(target if Path(target).suffix else f"{os.fspath(target)}{suffix}")
 
 
 def save(result: Storable, path: str | os.PathLike[str]) -> Path:

@@ -12,9 +12,9 @@ import numpy as np
 from pettingzoo import AECEnv, ParallelEnv
 from pettingzoo.utils.wrappers import BaseParallelWrapper, BaseWrapper
 
-from sb3_xrl.agents.arena import require_count
 from sb3_xrl.agents.capture import Copier, environment_maker
 from sb3_xrl.agents.randomness import kept_global_random_state
+from sb3_xrl.basics.checks import require_count
 from sb3_xrl.results import ShapleyValues
 from sb3_xrl.shapley.absence import check_known_no_ops
 from sb3_xrl.shapley.edits import Edits

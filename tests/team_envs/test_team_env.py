@@ -16,7 +16,6 @@ import sb3_xrl.envs  # noqa: F401
 from sb3_xrl import ShapleyExplainer
 from sb3_xrl.envs.antenna_tilt import FixedTilts
 from sb3_xrl.envs.predator_prey import Chasers
-from sb3_xrl.envs.team_canvas import AGENT_COLOURS
 from sb3_xrl.report import style
 
 WORLDS = {
@@ -163,7 +162,6 @@ def test_frames_show_each_agent_in_its_plot_colour_and_change_nothing(world):
         assert (first == ImageColor.getrgb(colour)).all(axis=2).sum() > 10
     assert data_equivalence(play(env, 5), play(plain, 5), exact=True)
     assert (env.render() != first).any()
-    assert AGENT_COLOURS == style.COLOURS
 
 
 def test_the_window_shows_the_frame(monkeypatch):

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import numpy as np
 
+from sb3_xrl.basics import palette
 from sb3_xrl.envs.predator_prey import kernels
-from sb3_xrl.envs.team_canvas import INK, Canvas, agent_colour, tint
+from sb3_xrl.envs.team_canvas import Canvas, tint
 
 _PREY, _OBSTACLE, _GRID = "#1fa566", "#8a92a0", "#e6e9ef"
 _LEAST_REACH, _MARGIN = 1.25, 0.2
@@ -24,14 +25,14 @@ def draw_chase(state: np.ndarray, n_predators: int, catchers: np.ndarray, step: 
     for place in state[n_movers:, :2]:
         canvas.disc(place, kernels.OBSTACLE_RADIUS * scale, tint(_OBSTACLE, 0.45), _OBSTACLE, 1.5)
     is_moving = np.concatenate([np.ones(n_predators, dtype=bool), catchers == kernels.FREE])
-    looks = [(agent_colour(index), kernels.PREDATOR_RADIUS) for index in range(n_predators)]
+    looks = [(palette.colour(index), kernels.PREDATOR_RADIUS) for index in range(n_predators)]
     looks += [(_PREY, kernels.PREY_RADIUS)] * len(catchers)
     for (colour, radius), body, moves in zip(looks, state[:n_movers], is_moving, strict=True):
         for age in np.linspace(1, 0, 16, endpoint=False) if moves else ():
             behind = body[:2] - age * _TAIL_SECONDS * body[2:]
             canvas.disc(behind, radius * scale * (1 - 0.7 * age), tint(colour, 0.4 - 0.3 * age))
     for place in state[:n_movers][~is_moving, :2]:
-        canvas.disc(place, 2.2 * kernels.PREY_RADIUS * scale, tint(_PREY, 0.2), INK, 2)
+        canvas.disc(place, 2.2 * kernels.PREY_RADIUS * scale, tint(_PREY, 0.2), palette.INK, 2)
     for index, ((colour, radius), place) in enumerate(zip(looks, state[:n_movers, :2], strict=True)):
         canvas.disc(place, max(radius * scale, 3), colour, "white", 1)
         if index < n_predators and radius * scale >= 7:

@@ -9,26 +9,25 @@ import numpy as np
 import torch as th
 from stable_baselines3.common.buffers import ReplayBuffer
 from stable_baselines3.common.callbacks import BaseCallback, CallbackList
-from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.type_aliases import MaybeCallback, RolloutReturn, Schedule
 from stable_baselines3.common.utils import FloatSchedule, polyak_update, update_learning_rate
 
-from sb3_xrl.agents.arena import require_count
 from sb3_xrl.agents.sampling import choose, masked_softmax
+from sb3_xrl.agents.saving import SavesWhole
+from sb3_xrl.basics.checks import require_count
 from sb3_xrl.marl.sqddpg import learning
 from sb3_xrl.marl.sqddpg.episode_limit import EpisodeLimit
 from sb3_xrl.marl.sqddpg.joint_env import JointVecEnv
 from sb3_xrl.marl.sqddpg.policies import SQDDPGPolicy
 from sb3_xrl.marl.sqddpg.roster import Roster
 from sb3_xrl.marl.steps import is_finite
-from sb3_xrl.results.files import atomic_destination
 
 _PAPER_EPISODES = 5000
 _NO_STEP_LIMIT = 2**62
 
 
-class SQDDPG(OffPolicyAlgorithm):
+class SQDDPG(SavesWhole):
     """Shapley Q-value DDPG (Wang et al., 2020), for a team that shares a reward.
 
     Critic i learns agent i's marginal contribution to those before it in a random order. Its mean over orders
@@ -353,13 +352,7 @@ class SQDDPG(OffPolicyAlgorithm):
         """As SB3's, with all that resuming needs but the buffer. An interruption leaves the earlier file whole."""
         if isinstance(self.env, JointVecEnv) and self._last_obs is not None:
             self._bookmark = self.env.bookmark()
-        with atomic_destination(path, ".zip") as destination:
-            super().save(destination, *args, **kwargs)
-
-    def save_replay_buffer(self, path: Any) -> None:
-        """As SB3's, but an interruption leaves the earlier file whole."""
-        with atomic_destination(path, ".pkl") as destination:
-            super().save_replay_buffer(destination)
+        super().save(path, *args, **kwargs)
 
     def load_replay_buffer(self, path: Any, truncate_last_traj: bool = True) -> None:
         """As SB3's, for the buffer of a model with the same spaces and ``n_envs``."""

@@ -1,0 +1,31 @@
+"""Models whose files survive an interruption."""
+
+from __future__ import annotations
+
+import os
+from contextlib import AbstractContextManager, nullcontext
+from pathlib import Path
+from typing import Any
+
+from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
+
+from sb3_xrl.basics.paths import atomic_path
+
+
+class SavesWhole(OffPolicyAlgorithm):
+    """Saves as SB3 does, but a kill or a full disk leaves the earlier file whole."""
+
+    def save(self, path: Any, *args: Any, **kwargs: Any) -> None:
+        with _destination(path, ".zip") as destination:
+            super().save(destination, *args, **kwargs)
+
+    def save_replay_buffer(self, path: Any) -> None:
+        with _destination(path, ".pkl") as destination:
+            super().save_replay_buffer(destination)
+
+
+def _destination(target: Any, suffix: str) -> AbstractContextManager[Any]:
+    """SB3 saves to an open file, or to a path that gets ``suffix`` if it has none."""
+    if not isinstance(target, str | os.PathLike):
+        return nullcontext(target)
+    return atomic_path(target if Path(target).suffix else f"{os.fspath(target)}{suffix}")

@@ -1,0 +1,1 @@
+"""What every layer needs, light enough for the command line's help."""
