@@ -83,12 +83,34 @@ def shapiq_error(table, variant, budget, trials):
 
 
 def own_error(table, method, budget, n_trials):
-    """The mean squared error, and how often the 95% intervals hold the truth."""
+    """The mean squared error, how often an interval is given, and how often one is given and holds the truth."""
     results = [
         estimate(table, Plan.choose(table.n_players, method, budget), trial) for trial in range(n_trials)
     ]
     errors = np.array([result.values[:, 0] - table.truth for result in results])
-    return np.mean(errors**2), np.mean(np.abs(errors) <= [result.margin + 1e-12 for result in results])
+    margins = np.array([result.margin for result in results])
+    return np.mean(errors**2), np.mean(~np.isnan(margins)), np.mean(np.abs(errors) <= margins + 1e-12)
+
+
+def least_error(table, budget):
+    """The least squared error of any fixed, linear, unbiased estimator, given the payoffs' true covariance.
+
+    It may play any sets of coalitions under one seed, and use any control variates. The best shares of the
+    budget are a convex problem, solved by multiplicative updates. There are 2**2**n sets, so 3 players at most.
+    """
+    size = 2**table.n_players
+    weights, covariance = shapley_values(np.eye(size)[None])[0], np.cov(table.payoffs.T)
+    covariance += 1e-8 * covariance.trace() * np.eye(size)
+    information = np.zeros((2**size - 1, size, size))
+    for each, members in zip(information, all_coalitions(size)[1:], strict=True):
+        block = np.ix_(members, members)
+        each[block] = np.linalg.inv(covariance[block]) / members.sum()
+    shares = np.full(len(information), 1 / len(information))
+    for _ in range(3000):
+        solved = np.linalg.solve(np.tensordot(shares, information, 1), weights.T)
+        shares *= np.sqrt(np.maximum(np.tensordot(information, solved @ solved.T), 0))
+        shares /= shares.sum()
+    return np.trace(weights @ solved) / table.n_players / budget
 
 
 def geometric_mean(numbers):
@@ -102,14 +124,17 @@ def compare(name, n_players, budget, n_layouts, n_trials):
         errors = [geometric_mean([shapiq_error(t, v, budget, trials) for t in tables]) for v in variants]
         variants = [variants[index] for index in np.argsort(errors)[:keep]]
     theirs = np.array([shapiq_error(table, variants[0], budget, range(n_trials)) for table in tables])
-    (paired, _), (auto, covered), (regression, _) = (
+    (paired, *_), (auto, given, covered), (regression, *_) = (
         np.transpose([own_error(table, method, budget, n_trials) for table in tables])
         for method in ("paired", "auto", "regression")
     )
     estimator, size, shares_seed = variants[0]
+    ceiling = (
+        f"{geometric_mean(paired / [least_error(t, budget) for t in tables]):.1f}" if n_players <= 3 else ""
+    )
     print(
         f"| {name} | {n_players} | {geometric_mean(paired / auto):.1f} | {geometric_mean(paired / regression):.1f} "
-        f"| {geometric_mean(theirs / auto):.2f} | {covered.mean():.0%} "
+        f"| {ceiling} | {geometric_mean(theirs / auto):.2f} | {covered.sum() / given.sum():.0%} | {1 - given.mean():.0%} "
         f"| {estimator}, runs of {size}, {'one seed each' if shares_seed else 'no shared seed'} |",
         flush=True,
     )
@@ -125,7 +150,8 @@ def main():
     args = parser.parse_args()
     warnings.simplefilter("ignore")
     print(
-        "| game | players | Algorithm 1 / auto | Algorithm 1 / regression | shapiq / auto | coverage | shapiq's best |"
+        "| game | players | Algorithm 1 / auto | Algorithm 1 / regression | Algorithm 1 / best possible "
+        "| shapiq / auto | coverage | no interval | shapiq's best |"
     )
     for name in args.games:
         for n_players in args.players:

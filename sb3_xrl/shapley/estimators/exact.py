@@ -124,8 +124,9 @@ def exact(n_players: int, budget: int, tolerance: float | None, rng: np.random.G
             f"Rollouts from this state are random, so method='exact' needs a budget of at least {2 * reach.count} "
             f"to put errors on its values; got {budget}. Raise the budget, or use method='auto'."
         )
-    stages, shares = [Blocks(designs(n_players)[0], first)], np.ones(1)
-    stages[0].means[0].add(stages[0].design[0] @ first.values[None])
+    whole = designs(n_players)[0]
+    stages, shares = [Blocks(whole, first)], np.ones(1)
+    stages[0].means[0].add(whole @ first.values)
     n_tables = 1 + (budget - reach.count) // cost
     if n_tables >= 4 * _FEWEST_TABLES and n_players <= _MOST_PLAYERS_TO_PLAN:
         count = min(max(n_tables // 8, _FEWEST_TABLES), SEEDS_BEFORE_STOPPING // 2)
@@ -135,10 +136,9 @@ def exact(n_players: int, budget: int, tolerance: float | None, rng: np.random.G
         stages.append(blocks)
     blocks = stages[-1]
     while True:
-        wanted = (
-            budget if tolerance is None else max(SEEDS_BEFORE_STOPPING * cost - reach.count, reach.count // 2)
-        )
-        rollouts = min(wanted, max(ROUND_LIMIT, cost), budget - reach.count)
+        rollouts = min(max(ROUND_LIMIT, cost), budget - reach.count)
+        if tolerance:
+            rollouts = min(rollouts, max(SEEDS_BEFORE_STOPPING * cost - reach.count, reach.count // 2))
         counts = allocate(np.maximum(blocks.costs, 1), shares, rollouts, blocks.counts)
         if not counts @ blocks.costs:
             break
@@ -171,17 +171,15 @@ def _plan(tables: np.ndarray, first: Payoffs, budget: int) -> tuple[Blocks, np.n
     candidates = [each for each, gap in zip(candidates, gaps, strict=True) if gap <= 2 * rounding]
     # A few tables may miss a rare event. So their covariance is mixed with that of a game in which half of the
     # luck is each coalition's own, and half is its members'.
-    guess = (np.eye(len(members)) + members @ members.T * 2 / n_players) * np.outer(
-        first.sampled, first.sampled
-    )
-    seen = np.cov((tables - tables.mean(axis=1, keepdims=True)).T).trace()
-    covariance = np.cov(tables.T) + guess * (
-        _GUESSED_TABLES / len(tables) * seen / guess.trace() if seen else 1
-    )
+    guess = np.eye(len(members)) + members @ members.T * 2 / n_players
+    guess *= np.outer(first.sampled, first.sampled)
+    if seen := (tables - tables.mean(axis=1, keepdims=True)).var(axis=0, ddof=1).sum():
+        guess *= _GUESSED_TABLES / len(tables) * seen / guess.trace()
+    covariance = np.cov(tables.T) + guess
     plans: list[tuple[float, int, Blocks, np.ndarray]] = []
     for design in candidates:
         blocks, weights = Blocks(design, first), design[:, :-2]
         if 3 * np.maximum(blocks.costs, 1).sum() <= budget:
             need = np.sqrt(np.maximum((weights @ covariance * weights).sum(axis=(1, 2)), 0) * blocks.costs)
-            plans.append((need.sum(), len(plans), blocks, need + 1e-9 * need.max() + 1e-100))
+            plans.append((need.sum(), len(plans), blocks, np.maximum(need, 1e-100)))
     return min(plans)[2:]
