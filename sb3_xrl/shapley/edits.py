@@ -18,6 +18,7 @@ from stable_baselines3.common.base_class import BaseAlgorithm
 
 from sb3_xrl.agents.capture import CannotCapture, Capture, Copier
 from sb3_xrl.shapley.generators import GENERATORS, OPAQUE, package_of, walk
+from sb3_xrl.shapley.record import is_same
 
 Path = tuple[Any, ...]
 # What is looked at before and after each live step is bounded. Larger data is looked at between episodes.
@@ -42,6 +43,7 @@ class Edits:
         self._env = env
         self._made: dict[Any, tuple[list[tuple[Path, str]], Capture]] = {}
         self._fault: str | None = None
+        self._since_reset: set[Path] = set()
         # Arrays, sets and long containers: the path, the data, and its mark.
         self._small: list[tuple[Path, Any, Any]] = []
         self._large: list[tuple[Path, Any, Any]] = []
@@ -56,6 +58,10 @@ class Edits:
                 "environment, and pass the function to a new ShapleyExplainer."
             )
         return Edited(make, list(self._made.values())) if self._made else make
+
+    def hold_in(self, scratch: Any) -> bool:
+        """Whether a copy that followed the live episode has what was changed during it. Its reset may undo that."""
+        return all(is_same(_find(self._env, path), _find(scratch, path)) for path in self._since_reset)
 
     def compare(self, rebuilt: Any) -> None:
         """Note the data and functions of the environment, for one that is built again from its arguments."""
@@ -74,7 +80,11 @@ class Edits:
         try:
             yield
         finally:
-            self._survey() if is_reset else self._remember()
+            if is_reset:
+                self._since_reset.clear()
+                self._survey()
+            else:
+                self._remember()
 
     def _collect(self, with_large: bool) -> None:
         changes = []
@@ -93,6 +103,8 @@ class Edits:
             return
         # What render() opened stays with its owner.
         changes = [change for change in changes if not self._is_for_drawing(change.value)]
+        traces = {path for path, _, _ in self._large}  # these may be the episode's own doing
+        self._since_reset |= {change.path for change in changes} - traces
         try:
             self._note(changes)
         except CannotCapture as fault:

@@ -154,7 +154,7 @@ class ShapleyExplainer:
         run = self._run("state", Plan.choose(len(self.players), method, budget, tolerance), tolerance, seed)
         with run.started(checkpoint, progress_bar):
             ladder = self._tried_ladder(run.engine)
-            episode = ladder.climb(functools.partial(self._live.current_state, run.engine))
+            episode = ladder.climb(functools.partial(self._live.current_state, run.engine, self._edits))
             (estimates,) = run.estimate([episode], [run.settings["seed"]], share=1)
         fields = {name: rows[0] for name, rows in local_fields(estimates).items()}
         return run.result("state", ladder.ways[0].name, **fields)
@@ -299,7 +299,8 @@ class ShapleyExplainer:
             trial = self._ladder()
             options = self._live.start.options if self._live.start else None
             limits: dict[str, Any] = {"n_states": _TRIAL_STATES, "n_steps": _TRIAL_STEPS}
-            trial.climb(functools.partial(play_episode, engine, seed=0, options=options, **limits))
+            # Not the seed with which scratch environments are reset, which would hide what a snapshot lacks.
+            trial.climb(functools.partial(play_episode, engine, seed=1, options=options, **limits))
             self._refuse_hidden_generators(engine, trial, options)
             self._trial = trial
         return copy.deepcopy(self._trial)

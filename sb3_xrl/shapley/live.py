@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
 from sb3_xrl.agents.capture import CannotCapture, Capture, Copier
+from sb3_xrl.shapley.edits import Edits
 from sb3_xrl.shapley.episodes import Episode, Way, take_state, ways_for
-from sb3_xrl.shapley.generators import Ambient
+from sb3_xrl.shapley.generators import Ambient, get_state, world_generators
 from sb3_xrl.shapley.lanes import SeparateLanes
 from sb3_xrl.shapley.policies import Turn
 from sb3_xrl.shapley.record import Mismatch, Transition, digest, follow, global_state, record_step
@@ -57,7 +59,7 @@ class Live:
         self._keep_observations()
         return outcome
 
-    def current_state(self, engine: Engine, way: Way) -> Episode:
+    def current_state(self, engine: Engine, edits: Edits, way: Way) -> Episode:
         """An episode of one verified state.
 
         The real future is not known yet, and must not be played. So a scratch environment follows the real
@@ -66,12 +68,16 @@ class Live:
         assert self.start is not None
         state = take_state(way, self.simulation, self._memory, self.start, self._transitions)
         reference = self._followed(engine, way)
+        if way.name != "capture" and not edits.hold_in(reference.env):
+            raise Mismatch("it lacks what was changed on the environment during this episode")
         episode = Episode(transitions=[], states=[state._replace(step=0)])
         for _ in episode.play(engine, reference, copy_data(self._memory), 0, way):
             pass
         try:
             episode.verify(engine, n_jobs=1)
         except Mismatch:
+            if way.name in ("batch", "snapshot"):
+                raise
             # If this way does restore the scratch environment, then it is the live one that differs.
             followed = take_state(
                 way, self._followed(engine, way), self._memory, self.start, self._transitions
@@ -85,9 +91,19 @@ class Live:
         return episode
 
     def _followed(self, engine: Engine, way: Way) -> Simulation:
+        """A scratch environment that has followed the episode so far, if possible without the way's own help."""
         assert self.start is not None
-        name = way.name if way.name != "batch" else "snapshot" if "snapshot" in self._first else "capture"
-        first = self._first.get(name, Replayed(self.start, [], 0))
+        replayed = Replayed(self.start, [], 0)
+        if way.name in ("capture", "replay") or "snapshot" not in self._first:
+            return self._follow(engine, replayed if way.name == "replay" else self._first["capture"])
+        # What get_state() leaves out of the present, it left out of the first state too.
+        with suppress(Mismatch):
+            reference = self._follow(engine, replayed)
+            if _luck(reference) == _luck(self.simulation):
+                return reference
+        return self._follow(engine, self._first["snapshot"])
+
+    def _follow(self, engine: Engine, first: Any) -> Simulation:
         if isinstance(first, CannotCapture):
             raise CannotCapture(str(first))
         try:
@@ -116,6 +132,10 @@ class Live:
         simulation = self.simulation
         self.observed = simulation.observations
         simulation.observations, simulation.masks = copy_data(self.observed), copy_data(simulation.masks)
+
+
+def _luck(simulation: Simulation) -> list[bytes]:
+    return [get_state(generator) for generator in world_generators(simulation.env)]
 
 
 def _copier(env: Any) -> Copier | None:

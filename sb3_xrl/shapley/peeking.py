@@ -8,7 +8,7 @@ from typing import Any
 from pettingzoo import AECEnv, ParallelEnv
 
 from sb3_xrl.shapley.generators import names_in, walk
-from sb3_xrl.shapley.record import digest
+from sb3_xrl.shapley.record import is_same
 
 _READERS = {"state", "observe", "last"}
 
@@ -36,7 +36,7 @@ class Peeks:
 
     def check(self, scratch: Any) -> None:
         for core, name in self._attributes:
-            if "space" not in name and not _is_same(
+            if "space" not in name and not is_same(
                 getattr(core, name), getattr(scratch.unwrapped, name, None)
             ):
                 raise ValueError(
@@ -44,12 +44,3 @@ class Peeks:
                     "copies, so it would see another state than theirs. It must act on its arguments alone: "
                     "put what it needs into the observations, for example with a wrapper."
                 )
-
-
-def _is_same(own: Any, copied: Any) -> bool:
-    if isinstance(own, types.MethodType):
-        return False
-    try:
-        return own is copied or callable(own) or digest(own) == digest(copied)
-    except Exception:  # it cannot be pickled, so it is no plain constant
-        return False

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import pickle
+import types
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
@@ -51,6 +52,16 @@ def digest(value: Any) -> bytes:
         else:
             hasher.update(pickle.dumps(item))
     return hasher.digest()
+
+
+def is_same(own: Any, copied: Any) -> bool:
+    """Whether a part of one environment has the same value in a copy. A function counts as a constant."""
+    if isinstance(own, types.MethodType):
+        return False
+    try:
+        return own is copied or callable(own) or digest(own) == digest(copied)
+    except Exception:  # it cannot be pickled, so it is no plain constant
+        return False
 
 
 def digest_of(simulation: Simulation) -> bytes:

@@ -109,6 +109,45 @@ def test_restores_are_verified_all_along():
         assert team.explain().restore == way
 
 
+class Priced(BatchMine):
+    """Its snapshots leave out the wages, which stay the same during an episode."""
+
+    def reset(self, seed=None, options=None):
+        self.WAGES = Mine.WAGES * (options or {}).get("price", 1)
+        return super().reset(seed)
+
+
+@pytest.mark.filterwarnings("ignore:The environment's")
+@pytest.mark.parametrize("restore", ["batch", "snapshot"])
+def test_the_live_state_is_not_checked_against_its_own_snapshot(restore):
+    team = ShapleyExplainer(Priced(steps=1), work, restore=restore)
+    team.reset(seed=0)
+    assert team.explain().restore == restore
+    team.reset(seed=0, options={"price": 3})
+    np.testing.assert_allclose(team.explain().values, GLOVE_VALUES + 3 * Mine.WAGES)
+
+
+@pytest.mark.filterwarnings("ignore:The environment's")
+@pytest.mark.parametrize("restore", ["batch", "replay"])
+def test_a_change_during_the_episode_that_a_reset_would_undo_is_not_lost(restore):
+    team = ShapleyExplainer(Priced(steps=1), work, restore=restore)
+    team.reset(seed=0)
+    team.unwrapped.WAGES = 3 * Mine.WAGES
+    with pytest.raises(RuntimeError, match="only through reset and step"):
+        team.explain()
+
+
+def test_snapshots_serve_an_episode_that_cannot_be_replayed():
+    class Unseeded(Snapshotting):
+        def reset(self, seed=None, options=None):
+            self.np_random = np.random.default_rng(seed)
+            return super().reset(seed)
+
+    team = ShapleyExplainer(Unseeded(), work, 0)
+    team.reset()
+    assert team.explain(budget=16).restore == "snapshot"
+
+
 WORLDS = {}
 
 
