@@ -13,10 +13,11 @@ from sb3_xrl.shapley.estimators import Estimate, Payoffs, Plan, Request
 from sb3_xrl.shapley.estimators.game import ROUND_LIMIT
 from sb3_xrl.shapley.rollouts import Engine, State, Unit
 from sb3_xrl.shapley.snapshots import BatchState
-from sb3_xrl.shapley.workers import run_all
+from sb3_xrl.shapley.workers import is_parallel, run_all
 
 _LANES, _AGENTS_IN_A_BATCH = 32, 8192
 _ROLLOUTS_IN_FLIGHT = 2**17
+_SAMPLED_LANES = 4
 
 
 class Job(NamedTuple):
@@ -40,7 +41,7 @@ class Scheduler:
         self._checkpoint, self._advance = checkpoint, advance
         self._n_units = 0
         self._unshown = np.zeros(0)
-        self._is_confirmed = False
+        self._is_confirmed = self._workers_agree = False
         # Of the team's return and of its ``gap``: the largest size, and the widest range within one state.
         self.sizes, self.swings = np.zeros(2), np.zeros(2)
 
@@ -113,8 +114,18 @@ class Scheduler:
                 )
             self._n_units, position = self._n_units + 1, position + 1
             yield stored
-        with closing(run_all(Engine.roll_out, self._engine, units[position:], self._n_jobs)) as played:
-            for payoffs, unit in zip(played, units[position:], strict=True):
+        units, samples = units[position:], []
+        if not self._workers_agree and is_parallel(len(units), self._n_jobs):
+            samples, self._workers_agree = [_sample_of(units)], True
+        expected = [self._engine.roll_out(sample).values for sample in samples]
+        with closing(run_all(Engine.roll_out, self._engine, units, self._n_jobs, samples)) as played:
+            if not all(np.allclose(values, next(played).values) for values in expected):
+                raise ValueError(
+                    "A worker's rollouts gave other returns than this process's. Workers import the environment "
+                    "afresh, so they lack any class or module that was changed at run time. Make that change "
+                    "inside a function that makes the environment, or use n_jobs=1."
+                )
+            for payoffs, unit in zip(played, units, strict=True):
                 if checkpoint:
                     checkpoint.put(self._n_units, unit, payoffs)
                 self._n_units += 1
@@ -131,3 +142,14 @@ class Scheduler:
                 "environment, the policies and the reward function must draw random numbers from a generator that "
                 "outlives the call, such as self.np_random, and the last two must keep no memory."
             )
+
+
+def _sample_of(units: list[Unit]) -> Unit:
+    """A few rollouts from all over the units."""
+    rng = np.random.default_rng(0)
+    chosen = [units[index] for index in np.linspace(0, len(units) - 1, _SAMPLED_LANES).astype(int)]
+    lanes = [(unit, rng.integers(len(unit.seeds))) for unit in chosen]
+    states, coalitions, seeds = zip(
+        *((u.states[i], u.coalitions[i], u.seeds[i]) for u, i in lanes), strict=True
+    )
+    return Unit(list(states), np.array(coalitions), np.array(seeds), units[0].components)

@@ -25,17 +25,30 @@ _ONE_AT_A_TIME = threading.Lock()
 _TRAINING_PARTS = ("env", "replay_buffer", "rollout_buffer", "_logger")
 
 
+def is_parallel(n_items: int, n_jobs: int | None) -> bool:
+    return n_items > 1 and effective_n_jobs(n_jobs) > 1
+
+
 def run_all(
-    function: Callable[[Engine, Any], Any], engine: Engine, items: Sequence[Any], n_jobs: int | None
+    function: Callable[[Engine, Any], Any],
+    engine: Engine,
+    items: Sequence[Any],
+    n_jobs: int | None,
+    small: Sequence[Any] = (),
 ) -> Generator[Any, None, None]:
-    """Yield ``function(engine, item)`` for each item, in order. Closing this stops the workers."""
-    n_workers = effective_n_jobs(n_jobs)
-    if n_workers == 1 or len(items) <= 1:
-        yield from (function(engine, item) for item in items)
+    """Yield ``function(engine, item)`` for each item, in order. Closing this stops the workers.
+
+    :param small: items that come first, and do not count when the work is divided
+    """
+    if not is_parallel(len(items), n_jobs):
+        yield from (function(engine, item) for item in (*small, *items))
         return
-    size = min(8, math.ceil(len(items) / (2 * n_workers)))
+    size = min(8, math.ceil(len(items) / (2 * effective_n_jobs(n_jobs))))
+    shares = (
+        [*(() if start else small), *items[start : start + size]] for start in range(0, len(items), size)
+    )
     # One pickle holds the engine and its items, so that what they share is still shared in the worker.
-    parcels = (_pack((function, engine, items[start : start + size])) for start in range(0, len(items), size))
+    parcels = (_pack((function, engine, share)) for share in shares)
     answers = pool(n_jobs)(map(delayed(_work), parcels))
     try:
         for results in answers:

@@ -51,6 +51,14 @@ def test_any_number_of_workers_gives_the_same_values():
         np.testing.assert_equal(vars(together), vars(alone))
 
 
+def test_workers_that_lack_a_patched_class_are_found_out(monkeypatch):
+    monkeypatch.setattr(Lottery, "earn", lambda self, working: 10 * self.draw())
+    team = ShapleyExplainer(Lottery(), work, 0, n_jobs=2)
+    team.reset(seed=0)
+    with pytest.raises(ValueError, match="changed at run time"):
+        team.explain()
+
+
 class Fatal(Lottery):
     """Kills the first worker that steps it."""
 
