@@ -2,10 +2,12 @@
 
 import multiprocessing
 import signal
+import subprocess
 import sys
 import time
 
 import gymnasium as gym
+import mo_gymnasium
 import numpy as np
 import pytest
 from mpe2 import simple_spread_v4
@@ -17,7 +19,7 @@ from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.utils import LinearSchedule
 from stable_baselines3.common.vec_env import SubprocVecEnv, VecFrameStack, VecNormalize
 
-from sb3_xrl import RDDQN, SQDDPG, ResumeCallback, RewardComponents, decompose, train_team
+from sb3_xrl import RDDQN, SQDDPG, ComponentLogger, ResumeCallback, RewardComponents, decompose, train_team
 from sb3_xrl.envs.highway import make_paper_vec_env
 from tests.worlds import Pictures, mine, weights
 
@@ -46,6 +48,7 @@ RUNS = {
     "fast road": lambda c: rddqn(make_paper_vec_env("Basic", 2, n_threads=1)).learn(160, c),
     "stock road": lambda c: rddqn(stock_road()).learn(60, c),
     "decompose": lambda c: decompose(PPO("MlpPolicy", mine(), seed=0), mine(), 160, callback=c),
+    "minecart": lambda c: rddqn(RewardComponents(mo_gymnasium.make("minecart-v0"))).learn(60, c),
     "SAC": lambda c: SAC(
         "MlpPolicy", "Pendulum-v1", **SMALL, use_sde=True, policy_kwargs={"net_arch": [8]}
     ).learn(60, c),
@@ -58,7 +61,7 @@ RUNS = {
     "train_team": lambda c: train_team(spread(), 160, n_envs=1, callback=c, **ROLLOUTS),
     "SQDDPG": lambda c: SQDDPG(
         "MlpPolicy", spread(), n_envs=2, update_interval=10, learning_starts=20, batch_size=8, seed=0
-    ).learn(160, c),
+    ).learn(n_episodes=23, callback=c),
 }
 
 
@@ -81,6 +84,7 @@ def stop(run, path, after):
         run(Stopped(path, after))
 
 
+@pytest.mark.filterwarnings("error:The environment.s state")
 @pytest.mark.parametrize("run", RUNS)
 def test_a_resumed_run_equals_one_without_the_callback(run, tmp_path):
     whole = RUNS[run](None)
@@ -111,15 +115,70 @@ def test_kills_at_random_points_change_nothing_and_leave_no_scratch_file(tmp_pat
     assert [file.name for file in tmp_path.iterdir()] == ["run"]
 
 
+SCRIPT = """
+import enum, sys, gymnasium as gym
+from stable_baselines3.common.callbacks import ConvertCallback
+from sb3_xrl import RDDQN, ResumeCallback, RewardComponents
+
+class Side(enum.Enum):
+    LEFT, RIGHT = range(2)
+
+class Tilt(gym.Wrapper):
+    def __init__(self, level):
+        super().__init__(gym.make("CartPole-v1"))
+        self.level, self.side = level, Side.LEFT
+
+    def step(self, action):
+        observation, reward, *rest = self.env.step(action)
+        self.cost, self.side = -self.level["cost"] * (self.side is Side.RIGHT), Side(int(action))
+        return observation, reward + self.cost, *rest
+
+def run(path, stop=None):
+    global mine
+    mine = Tilt(level := {"cost": 0.0})
+    env = RewardComponents(mine, {"tilt": lambda step: mine.cost}, remainder="alive")
+    model = RDDQN("MlpPolicy", env, buffer_size=200, learning_starts=20, seed=0)
+    harder = ConvertCallback(lambda *_: level.update(cost=level["cost"] + 0.01) or model.num_timesteps != stop)
+    model.learn(120, [ResumeCallback(path, 0), harder])
+    return model.replay_buffer.component_rewards.tolist(), model.policy.parameters_to_vector().tolist(), level
+
+if sys.argv[1] == "stop":
+    run("run", 50)
+else:
+    assert run("run") == run("whole")
+"""
+
+
+def test_a_scripts_own_classes_and_variables_stay_live_in_a_new_process(tmp_path):
+    (tmp_path / "train.py").write_text(SCRIPT)
+    for mode in ("stop", "resume"):
+        subprocess.run([sys.executable, "-W", "error:The env", "train.py", mode], cwd=tmp_path, check=True)
+
+
+def test_the_file_of_another_agents_critic_or_of_another_clip_range_is_refused(tmp_path):
+    def fit(seed):
+        decompose(PPO("MlpPolicy", mine(), seed=seed), mine(), 100, callback=ResumeCallback(tmp_path / "a"))
+
+    def train(clip):
+        PPO("MlpPolicy", make_vec_env(mine, 2), clip_range=clip, **ROLLOUTS).learn(
+            16, ResumeCallback(tmp_path / "b")
+        )
+
+    for run, message in ((fit, "explained model"), (train, "clip_range was")):
+        run(1)
+        with pytest.raises(ValueError, match=message):
+            run(2)
+
+
 def test_an_eval_callback_keeps_its_history_and_its_best_score(tmp_path):
     def run(*callbacks):
         env = make_vec_env(mine, seed=0)
         judge = EvalCallback(env, eval_freq=30, n_eval_episodes=1, log_path=tmp_path, verbose=0)
-        rddqn(Monitor(mine(), str(tmp_path))).learn(120, [judge, *callbacks])
+        rddqn(Monitor(mine(), str(tmp_path))).learn(120, [*callbacks, judge])
         return judge
 
     stop(run, tmp_path / "run", 70)
-    judge = run(ResumeCallback(tmp_path / "run"))
+    judge = run(ComponentLogger(), ResumeCallback(tmp_path / "run"))
     assert judge.evaluations_timesteps == [30, 60, 90, 120]
     assert judge.best_mean_reward == np.max(judge.evaluations_results)
 
@@ -127,9 +186,20 @@ def test_an_eval_callback_keeps_its_history_and_its_best_score(tmp_path):
 @pytest.mark.parametrize("algorithm", [RDDQN, DQN])
 def test_an_environment_in_other_processes_resumes_with_new_episodes_and_its_statistics(algorithm, tmp_path):
     def run(callback):
-        env = VecNormalize(SubprocVecEnv([lambda: gym.wrappers.TimeLimit(Pictures(True), 9)], "fork"))
+        env = VecNormalize(
+            SubprocVecEnv(
+                [
+                    lambda: (
+                        gym.wrappers.NormalizeReward(Pictures(True)) if algorithm is DQN else Pictures(True)
+                    )
+                ],
+                "fork",
+            )
+        )
         try:
-            return algorithm("MultiInputPolicy", env, **SMALL | {"learning_starts": 99}).learn(60, callback)
+            model = algorithm("MultiInputPolicy", env, **SMALL | {"learning_starts": 99}).learn(60, callback)
+            assert algorithm is RDDQN or env.get_attr("return_rms")[0].count == pytest.approx(60, abs=0.1)
+            return model
         finally:
             env.close()
 
@@ -146,9 +216,10 @@ def test_an_environment_in_other_processes_resumes_with_new_episodes_and_its_sta
     ("other", "message"),
     [
         (lambda path: rddqn(gamma=0.5).learn(60, ResumeCallback(path)), r"gamma was 0\.99, not 0\.5"),
-        (lambda path: rddqn(learning_rate=1e-2).learn(60, ResumeCallback(path)), "learning_rate was"),
+        (lambda path: rddqn(learning_rate=1e-2).learn(60, ResumeCallback(path)), "lr_schedule was"),
         (lambda path: rddqn().learn(61, ResumeCallback(path)), "total_timesteps was 60"),
         (lambda path: rddqn().learn(60, ResumeCallback(path, settings="icy")), "icy"),
+        (lambda path: rddqn().learn(30).learn(60, ResumeCallback(path)), "earlier updates.*path of its own"),
     ],
 )
 def test_a_file_from_another_run_is_refused_and_kept(other, message, tmp_path):

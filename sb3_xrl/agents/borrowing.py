@@ -34,6 +34,8 @@ from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.monitor import Monitor, ResultsWriter
 from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecEnv, VecEnvWrapper, VecMonitor
 
+from sb3_xrl.agents.surfaces import is_drawing_class
+
 # What an episode does not change, or what is not the environment's own state.
 _LEFT_ALONE = (
     *(type(None), str, bytes, range, slice, numbers.Number, enum.Enum),
@@ -42,8 +44,8 @@ _LEFT_ALONE = (
     *(datetime.date, datetime.timedelta, weakref.ref, type(threading.Lock()), type(threading.RLock())),
     *(io.IOBase, logging.Logger, ResultsWriter, BaseAlgorithm, th.nn.Module, th.device, th.dtype),
 )
+_ATOMS = frozenset({type(None), bool, int, float, str})
 _SPARED = (VecEnvWrapper, DummyVecEnv, Monitor, EpisodicLifeEnv, NormalizeObservation)
-_DRAWING_HANDLES = {"Surface", "Clock", "Font"}
 _DATA_PACKAGES = ("pandas", "polars", "pyarrow", "scipy", "matplotlib", "PIL")
 _CONTAINERS = (dict, list, deque, set, bytearray, tuple, frozenset, types.SimpleNamespace, object)
 _IMMUTABLE_TYPE, _HEAP_TYPE = 1 << 8, 1 << 9  # CPython's type flags
@@ -68,8 +70,8 @@ def borrowed(env: gym.Env | VecEnv) -> Iterator[Callable[[], None]]:
     """
     parts = layers(env)
     try:
-        undos = _undos(parts)
-    except _OutOfSight:
+        undos = [undo for _, own in walk(parts) for undo in own]
+    except OutOfSight:
         spared = [p for p in parts if isinstance(p, _SPARED)]
         shallow = [
             each
@@ -96,45 +98,37 @@ def borrowed(env: gym.Env | VecEnv) -> Iterator[Callable[[], None]]:
         undo()
 
 
-def is_in_sight(env: gym.Env | VecEnv) -> bool:
-    """Whether all the environment's state lies in this process's Python objects."""
-    try:
-        _undos(layers(env))
-    except _OutOfSight:
-        return False
-    return True
-
-
-class _OutOfSight(Exception):
+class OutOfSight(Exception):
     """An object holds state that Python cannot write back."""
 
 
-def _undos(roots: list[Any]) -> list[Callable[[], Any]]:
-    """One function for each mutable object within reach, which puts it back as it is now."""
-    undos: list[Callable[[], Any]] = []
-    seen = {id(root.class_attributes): root for root in roots if isinstance(root, VecEnvWrapper)}
-    waiting = list(roots)
+def walk(roots: list[Any]) -> Iterator[tuple[Any, list[Callable[[], Any]]]]:
+    """Each object within reach, with the functions that put it back as it is now. Those can be pickled."""
+    tables = {id(root.class_attributes) for root in roots if isinstance(root, VecEnvWrapper)}
+    seen, waiting = {}, list(roots)
     while waiting:
         item = waiting.pop()
-        if id(item) not in seen and not _is_left_alone(type(item)):  # type: ignore[arg-type]
+        if id(item) not in seen and type(item) not in _ATOMS:
             seen[id(item)] = item
-            waiting.extend(_remember(item, undos.append))
-    return undos
+            undos: list[Callable[[], Any]] = []
+            if id(item) not in tables and not _is_left_alone(type(item)):  # type: ignore[arg-type]
+                waiting.extend(_remember(item, undos.append))
+            yield item, undos
 
 
 def _remember(item: Any, keep: Callable[[Callable[[], Any]], None]) -> Iterable[Any]:
     """Keep what undoes changes to this one object, and return the objects that it refers to."""
     match item:
         case SubprocVecEnv():
-            raise _OutOfSight
+            raise OutOfSight
         case np.ndarray():
             if item.flags.writeable:
                 keep(functools.partial(np.copyto, item, item.copy()))
             return item.flat if item.dtype == object else ()
         case th.Tensor():
-            keep(functools.partial(item.detach().copy_, item.detach().clone()))
+            keep(functools.partial(_set_tensor, item, item.detach().clone()))
         case np.random.Generator():
-            keep(functools.partial(setattr, item.bit_generator, "state", item.bit_generator.state))
+            keep(functools.partial(_set_generator, item, item.bit_generator.state))
         case np.random.RandomState() | th.Generator():
             keep(functools.partial(item.set_state, item.get_state()))  # type: ignore[arg-type]
         case random.Random():
@@ -183,6 +177,14 @@ def _package(kind: type) -> str:
     return str(getattr(kind, "__module__", "")).partition(".")[0]  # SWIG's types have no module
 
 
+def _set_tensor(tensor: th.Tensor, values: th.Tensor) -> None:
+    tensor.detach().copy_(values)
+
+
+def _set_generator(generator: np.random.Generator, state: Any) -> None:
+    generator.bit_generator.state = state
+
+
 def _refill(container: Any, contents: Any) -> None:
     container.clear()
     (container.update if isinstance(container, dict | set) else container.extend)(contents)
@@ -191,8 +193,7 @@ def _refill(container: Any, contents: Any) -> None:
 @functools.lru_cache(maxsize=1_024)
 def _is_left_alone(kind: type) -> bool:
     return issubclass(kind, _LEFT_ALONE) or any(
-        _package(base) in _DATA_PACKAGES or (_package(base) == "pygame" and base.__name__ in _DRAWING_HANDLES)
-        for base in kind.__mro__
+        _package(base) in _DATA_PACKAGES or is_drawing_class(base) for base in kind.__mro__
     )
 
 
@@ -205,7 +206,7 @@ def _slots(kind: type) -> tuple[str, ...]:
             continue
         # A finaliser is the mark of an object that owns an outside resource.
         if not is_python_class(base) or "__del__" in vars(base):
-            raise _OutOfSight(kind)
+            raise OutOfSight(kind)
         names += [
             name for name, member in vars(base).items() if isinstance(member, types.MemberDescriptorType)
         ]

@@ -217,12 +217,7 @@ class _Pickler(pickle.Pickler):
         return NotImplemented
 
     def _reduce_array(self, array: np.ndarray) -> Any:
-        base = array.base
-        if type(base) is np.ndarray and base.flags.c_contiguous and array.size:
-            # A view stays a view, so that writes through it still reach its base.
-            offset = array.ctypes.data - base.ctypes.data
-            return np.ndarray, (array.shape, array.dtype, base, offset, array.strides)
-        return np.array, (self._constant(np.array(array)),)
+        return reduce_view(array) or (np.array, (self._constant(np.array(array)),))
 
     def _constant(self, obj: Any) -> Any:
         if id(obj) not in self._indices:
@@ -233,6 +228,14 @@ class _Pickler(pickle.Pickler):
         self._indices[id(obj)] = len(self.table)
         self.table.append(entry)
         return len(self.table) - 1
+
+
+def reduce_view(array: np.ndarray) -> tuple[Any, ...] | None:
+    """How to pickle a view as a view, so that writes through it still reach its base; None for any other array."""
+    base = array.base
+    if type(base) is not np.ndarray or not base.flags.c_contiguous or not array.size or array.dtype.hasobject:
+        return None
+    return np.ndarray, (array.shape, array.dtype, base, array.ctypes.data - base.ctypes.data, array.strides)
 
 
 @functools.lru_cache(maxsize=1024)
