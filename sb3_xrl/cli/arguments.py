@@ -5,7 +5,6 @@ from __future__ import annotations
 import ast
 import json
 import re
-import shutil
 import tempfile
 from collections.abc import Iterable
 from contextlib import suppress
@@ -61,6 +60,7 @@ class Output:
     path: Path
     _final: Path
     _earlier: list[Path]
+    _leftovers: dict[Path, int]
 
     @classmethod
     def folder(cls, path: Path | None, default: str, names: str, overwrite: bool) -> Output:
@@ -68,10 +68,9 @@ class Output:
         earlier = _matching(path, names)
         _check(path, next(iter(earlier), None), overwrite)
         if not earlier:
-            return cls(path, path, [])
-        for leftover in _matching(path / _UNFINISHED, names):
-            leftover.unlink()
-        return cls(path / _UNFINISHED, path, earlier)
+            return cls(path, path, [], {})
+        leftovers = {file: file.stat().st_mtime_ns for file in _matching(path / _UNFINISHED, names)}
+        return cls(path / _UNFINISHED, path, earlier, leftovers)
 
     @staticmethod
     def file(path: Path | None, default: str, suffix: str, overwrite: bool) -> Path:
@@ -86,12 +85,14 @@ class Output:
 
         write_report(results, self.path / "report.html", title=title)
         if self._earlier:
-            for file in self._earlier:
+            stale = [file for file, written in self._leftovers.items() if file.stat().st_mtime_ns == written]
+            for file in (*self._earlier, *stale):
                 if file.suffix != ".zip":
                     file.unlink(missing_ok=True)
-            for file in _matching(self.path, DEMO_FILES):
+            for file in set(_matching(self.path, DEMO_FILES)).difference(stale):
                 file.replace(self._final / file.name)
-            shutil.rmtree(self.path)
+            with suppress(OSError):  # it still holds an earlier run's model
+                self.path.rmdir()
         print((self._final / "report.html").resolve())
 
 

@@ -12,12 +12,14 @@ from scipy import linalg, special  # scipy.stats and scipy.signal would take hal
 _MOST_TAIL_WEIGHT = 0.05
 # A small component is judged against this share of all returns, since nobody can read a smaller bar.
 _LEAST_SCALE = 0.2
-_LEAST_REPLAYS = 10
+_LEAST_REPLAYS, _LEAST_EVENTS = 10, 5
 
 
 def discounted_returns(rewards: np.ndarray, tail: np.ndarray, gamma: float) -> np.ndarray:
     """G_t = r_t + gamma * G_(t+1) for (steps, components) rewards, with ``tail`` after the last step."""
-    backwards = itertools.accumulate(rewards[::-1], lambda later, reward: reward + gamma * later, initial=tail)
+    backwards = itertools.accumulate(
+        rewards[::-1], lambda later, reward: reward + gamma * later, initial=tail
+    )
     return np.array(list(backwards))[:0:-1]
 
 
@@ -67,24 +69,45 @@ def compare(
     }
 
 
-def compare_differences(differences: np.ndarray) -> dict[str, Any]:
-    """The slope of realised on predicted differences between actions, given as (replays, 2, components).
+def compare_differences(predicted: np.ndarray, realised: np.ndarray, tails: np.ndarray) -> dict[str, Any]:
+    """The ``contrast_`` fields of ``Faithfulness``, from (replays, components) differences between two actions.
 
-    Where bars are faithful, a realised difference is the predicted one plus chance, and the slope is 1.
-    Where their differences are noise, it is 0. The interval is the jackknife's, as a few replays may dominate.
+    Where bars are faithful, a realised difference is the predicted one plus chance. So its slope on the
+    prediction is 1, not the 0 of noise, and no component has a mean difference that was not predicted.
+
+    :param tails: the part of ``realised`` that is the model's own estimate of what a time limit cut off
     """
-    count = len(differences)
+    count, errors = len(predicted), realised - predicted
     if count < _LEAST_REPLAYS:
         return {"n_contrasts": count}
-    squares, products = (differences[:, :1] * differences).sum(axis=2).T
-    if not (others := squares.sum() - squares).all():
+    # The tails would confirm the model by itself, so the slope is that of the rest.
+    squares, products = (predicted * (predicted - tails)).sum(axis=1), (predicted * errors).sum(axis=1)
+    others = squares.sum() - squares
+    if others.min() <= 1e-3 * (predicted**2).sum():
         return {"n_contrasts": count}
-    slope = products.sum() / squares.sum()
-    margin = special.stdtrit(count - 1, 0.975) * np.sqrt(
-        (count - 1) * np.var((products.sum() - products) / others)
+    # The jackknife, as a few replays may dominate.
+    without_each = (products.sum() - products) / others
+    margin = special.stdtrit(count - 1, 0.975) * np.sqrt((count - 1) * without_each.var())
+    # An event that these replays hardly saw adds nothing to that margin. One that comes once in 100 replays may
+    # be all that a prediction stands for, and by the rule of three it takes 300 to rule that out.
+    is_rare = (
+        np.count_nonzero(np.abs(realised - tails) > 1e-3 * np.abs(predicted).mean(axis=0), axis=0)
+        < _LEAST_EVENTS
     )
-    interval = float(slope - margin), float(slope + margin)
-    return {"n_contrasts": count, "contrast_slope": float(slope), "contrast_interval": interval}
+    unseen = 300 / count * (predicted[:, is_rare] ** 2).sum() / (predicted**2).sum()
+    slope = 1 + products.sum() / squares.sum()
+    missed, missed_margin = np.divide(
+        _mean_and_margin(errors, np.arange(count)), np.abs(predicted).sum() / count
+    )
+    return {
+        "n_contrasts": count,
+        "contrast_slope": float(slope),
+        "contrast_interval": (float(slope - margin), float(slope + margin + unseen)),
+        "contrast_bias_interval": (
+            float((np.abs(missed) - missed_margin).max().clip(min=0)),
+            float((np.abs(missed) + missed_margin).max()),
+        ),
+    }
 
 
 def _basis(predicted: np.ndarray, head: int) -> np.ndarray:

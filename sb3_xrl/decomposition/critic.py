@@ -161,7 +161,7 @@ def decompose(
     with open_arena(model, env) as arena, th.enable_grad():
         names.component_names(arena.venv)
         arena.rewind(TerminalMasks if agent.uses_masks else None)
-        followed = FollowedEnv(arena, deterministic, np.random.default_rng(seed))
+        followed = FollowedEnv(arena, deterministic, np.random.default_rng(seed), total_timesteps)
         gamma = dqn_arguments.get("gamma", getattr(agent.model, "gamma", 0.99))
         arguments = _default_arguments(agent, gamma, followed.num_envs, total_timesteps) | dqn_arguments
         arguments["policy_kwargs"] = _policy_arguments(agent) | dqn_arguments.get("policy_kwargs", {})

@@ -2,6 +2,10 @@
 
 from __future__ import annotations
 
+import dataclasses
+import math
+from typing import Any
+
 import gymnasium as gym
 import numpy as np
 from stable_baselines3.common.vec_env import VecEnv
@@ -62,15 +66,7 @@ def check_decomposition(
         trials = Trials(model, arena, n_episodes, seed, deterministic, max_steps, progress_bar)
         plain = trials.run("Checking the bars")
         predicted, realised, episode, step, tail_weight = _judged_states(plain, model.gamma)
-        # A step drawn from an episode's own would depend on how it ends, and favour the states before a crash.
-        drawn = np.random.default_rng([seed, 4]).choice(step, n_episodes).tolist()
-        detours = {number: at for number, at in enumerate(drawn) if at < len(plain[number])}
-        changed = trials.run("Checking other actions", detours)
-    differences = [
-        _step_of(plain[number], at, model.gamma) - _step_of(changed[number], at, model.gamma)
-        for number, at in detours.items()
-        if changed[number].parts_from(plain[number], at)
-    ]
+        contrasts = _check_differences(trials, plain, step)
     return Faithfulness(
         components=model.components,
         predicted=predicted,
@@ -78,7 +74,7 @@ def check_decomposition(
         episode=episode,
         tail_weight=tail_weight,
         **calibration.compare(predicted, realised, episode, tail_weight, tolerance),
-        **calibration.compare_differences(np.array(differences)),
+        **contrasts,
         settings={
             "n_episodes": n_episodes,
             "seed": seed,
@@ -90,8 +86,23 @@ def check_decomposition(
     )
 
 
-def _step_of(trial: Trial, step: int, gamma: float) -> np.ndarray:
-    return np.array([trial.predicted[step], trial.returns(gamma)[step]])
+def _check_differences(trials: Trials, plain: dict[int, Trial], judged_steps: np.ndarray) -> dict[str, Any]:
+    gamma = trials.model.gamma
+    # A step drawn from an episode's own would depend on how it ends, and favour the states before a crash.
+    drawn = np.random.default_rng([trials.seed, 4]).choice(judged_steps, trials.n_episodes).tolist()
+    detours = {number: at for number, at in enumerate(drawn) if at < len(plain[number])}
+    if trials.max_steps is None:
+        # Another action may lead the agent into a loop. By this step, what follows weighs under 1%.
+        longest = max(map(len, plain.values()))
+        trials = dataclasses.replace(trials, max_steps=longest + math.ceil(5 / max(1 - gamma, 1e-3)))
+    changed = trials.run("Checking other actions", detours)
+    differences = [
+        plain[number].at(step, gamma) - changed[number].at(step, gamma)
+        for number, step in detours.items()
+        if changed[number].parts_from(plain[number], step)
+    ]
+    columns = np.reshape(differences, (-1, 3, len(trials.model.components))).swapaxes(0, 1)
+    return calibration.compare_differences(*columns)
 
 
 def _judged_states(
@@ -109,7 +120,7 @@ def _judged_states(
     rows = []
     for number, trial in sorted(trials.items()):
         steps = np.arange(len(trial))
-        weights = gamma ** (len(trial) - steps) * trial.is_cut
+        weights = trial.tail_weights(gamma)
         columns = (
             np.array(trial.predicted)[steps],
             trial.returns(gamma),

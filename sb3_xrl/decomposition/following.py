@@ -18,6 +18,7 @@ _TERMINAL_MASKS_KEY = "terminal_action_masks"
 _MEMORY_KEY = "agent_memory"
 # Calm episodes reach the states that the agent really visits; wild ones try what it never does.
 _EXPLORATION_RATES = np.array([0.0, 0.05, 0.1, 0.3, 0.6, 1.0])
+_LONGEST_MOOD = 500
 
 
 def with_memory(observations: Any, memory: np.ndarray | None) -> Any:
@@ -44,7 +45,9 @@ class TerminalMasks(gym.Wrapper):
 class FollowedEnv(VecEnvWrapper):
     """Adds to each info the agent's action probabilities in the state that the step led to."""
 
-    def __init__(self, arena: Arena, deterministic: bool, rng: np.random.Generator) -> None:
+    def __init__(
+        self, arena: Arena, deterministic: bool, rng: np.random.Generator, total_timesteps: int
+    ) -> None:
         self._arena, self._deterministic, self._rng = arena, deterministic, rng
         agent, space = arena.agent, arena.venv.observation_space
         if agent.uses_masks and not isinstance(arena.venv.unwrapped, DummyVecEnv):
@@ -58,6 +61,9 @@ class FollowedEnv(VecEnvWrapper):
         super().__init__(arena.venv, observation_space=space)
         self._n_actions = int(self.action_space.n)  # type: ignore[attr-defined]
         self._moods = np.arange(self.num_envs) % len(_EXPLORATION_RATES)
+        # A rate ends with its episode, but some episodes never end. Each rate should come at least twice.
+        share = total_timesteps // (2 * self.num_envs * len(_EXPLORATION_RATES))
+        self._longest_mood, self._ages = min(max(share, 1), _LONGEST_MOOD), np.zeros(self.num_envs, int)
         self._steps_by_mood = np.zeros(len(_EXPLORATION_RATES))
         self._memory: np.ndarray | None = None
 
@@ -80,6 +86,10 @@ class FollowedEnv(VecEnvWrapper):
         ended = np.flatnonzero(dones)
         if len(ended):
             self._finish(ended, batches.with_terminal_observations(observations, dones, infos), infos)
+        self._ages += 1
+        if len(due := np.flatnonzero(dones | (self._ages >= self._longest_mood))):
+            # Wild episodes may be far longer or shorter than calm ones. Each rate should get as many steps.
+            self._moods[due], self._ages[due] = np.resize(self._steps_by_mood.argsort(), len(due)), 0
         observations = self._follow(observations)
         for info, probabilities, explored in zip(infos, self._policy, self._explored, strict=True):
             info.setdefault(NEXT_POLICY_KEY, probabilities)
@@ -103,8 +113,6 @@ class FollowedEnv(VecEnvWrapper):
             infos[row]["terminal_observation"] = batches.take(with_memory(last_observations, memory), row)
         if self._memory is not None:
             self._memory[ended] = 0
-        # Wild episodes may be far longer or shorter than calm ones. Each rate should get as many steps.
-        self._moods[ended] = np.resize(self._steps_by_mood.argsort(), len(ended))
 
     def _ask(self, observations: Any, masks: np.ndarray | None, memory: Any) -> tuple[np.ndarray, Any]:
         noise = None if self._deterministic else np.zeros((self.num_envs, 1))

@@ -73,7 +73,9 @@ class RDDQN(SavesWhole, DQN):
         # Clipping hits exactly the batches that hold a rare, large reward, and would erase it from the bars.
         if "max_grad_norm" not in given:
             kwargs["max_grad_norm"] = math.inf
-        self._paced_interval = None if "target_update_interval" in given else _LONGEST_INTERVAL
+        # A loaded model is paced only if its file says so.
+        is_fixed = "target_update_interval" in given or not given.get("_init_setup_model", True)
+        self._paced_interval = None if is_fixed else _LONGEST_INTERVAL
         super().__init__(policy, env, *args, **kwargs)
 
     @property

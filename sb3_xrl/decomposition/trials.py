@@ -37,6 +37,15 @@ class Trial:
         tail = self.predicted[-1] * self.is_cut
         return calibration.discounted_returns(np.array(self.rewards, float)[: len(self)], tail, gamma)
 
+    def tail_weights(self, gamma: float) -> np.ndarray:
+        """For each step, the weight of the model's own estimate in its return."""
+        return gamma ** (len(self) - np.arange(len(self))) * self.is_cut
+
+    def at(self, step: int, gamma: float) -> np.ndarray:
+        """One step's bars, its returns, and the part of those that is the model's own estimate."""
+        tail = self.tail_weights(gamma)[step] * self.predicted[-1]
+        return np.array([self.predicted[step], self.returns(gamma)[step], tail])
+
     def parts_from(self, other: Trial, step: int) -> bool:
         """Whether both saw the same up to this step, and there took different actions."""
         same_past = self.fingerprints[: step + 1] == other.fingerprints[: step + 1]

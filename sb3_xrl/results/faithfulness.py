@@ -10,6 +10,8 @@ from sb3_xrl.results.base import Result, freeze_array, freeze_names
 
 # Predicted differences between actions may be this many times too large or too small.
 _CONTRAST_FACTOR = 2
+# No component may be off, on average, by more than this many times all that was predicted.
+_CONTRAST_BIAS = 1.5
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -33,6 +35,8 @@ class Faithfulness(Result):
     :param contrast_slope: the differences that this made, over those predicted: 1 if faithful, 0 if noise;
         None if there were too few replays, or no difference was predicted
     :param contrast_interval: its 95% interval
+    :param contrast_bias_interval: for the component where it is largest, the mean error of those differences, as
+        a multiple of the mean size of all predicted ones
     """
 
     components: tuple[str, ...]
@@ -51,6 +55,7 @@ class Faithfulness(Result):
     n_contrasts: int = 0
     contrast_slope: float | None = None
     contrast_interval: tuple[float, float] | None = None
+    contrast_bias_interval: tuple[float, float] = (0.0, 0.0)
 
     def __post_init__(self) -> None:
         freeze_names(self, "components")
@@ -96,9 +101,14 @@ class Faithfulness(Result):
         if self.contrast_interval is None:
             return "unchecked"
         low, high = self.contrast_interval
-        if high < 1 / _CONTRAST_FACTOR or low > _CONTRAST_FACTOR:
+        if high < 1 / _CONTRAST_FACTOR or low > _CONTRAST_FACTOR or self._misses_a_difference:
             return "unfaithful"
-        return "faithful" if low >= 1 / _CONTRAST_FACTOR and high <= _CONTRAST_FACTOR else "uncertain"
+        is_near = low >= 1 / _CONTRAST_FACTOR and high <= _CONTRAST_FACTOR
+        return "faithful" if is_near and self.contrast_bias_interval[1] <= _CONTRAST_BIAS else "uncertain"
+
+    @property
+    def _misses_a_difference(self) -> bool:
+        return self.contrast_bias_interval[0] > _CONTRAST_BIAS
 
     @property
     def faithful(self) -> bool:
@@ -119,10 +129,14 @@ class Faithfulness(Result):
             "uncertain": "It would take more episodes to confirm the differences between actions",
         }[self.contrast_verdict]
         low, high = self.contrast_interval
-        return (
-            f"{opening}: in {self.n_contrasts:,} replays with one action changed, the real ones were "
-            f"{self.contrast_slope:.2f} times those predicted ({low:.2f} to {high:.2f})."
+        found = (
+            f"the real ones were {self.contrast_slope:.2f} times those predicted ({low:.2f} to {high:.2f})"
         )
+        if self._misses_a_difference:
+            found = "one component changed by far more than was predicted"
+        elif self.contrast_bias_interval[1] > _CONTRAST_BIAS:
+            found += ", with large surprises"
+        return f"{opening}: in {self.n_contrasts:,} replays with one action changed, {found}."
 
     def _about_bars(self) -> str:
         if self.flagged:

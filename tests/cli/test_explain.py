@@ -75,8 +75,9 @@ def test_a_run_that_fails_halfway_leaves_all_the_earlier_output(command):
         command(f"explain agent.zip --env {__name__}:WearsOut --episodes 1 --k 1 --out out --overwrite")
     assert {file: file.read_bytes() for file in earlier} == earlier
     assert load("out/sb3-xrl-unfinished/summary.npz").n_episodes == 1
-    command("explain agent.zip --env tests.worlds:Painted --episodes 6 --k 1 --out out --overwrite")
-    assert set(Path("out").iterdir()) == set(earlier)
+    kept = Path("agent.zip").rename("out/sb3-xrl-unfinished/critic.zip")
+    command(f"explain {kept} --env tests.worlds:Painted --episodes 6 --k 1 --out out --overwrite")
+    assert set(Path("out").rglob("*.*")) == {*earlier, kept}
     assert load("out/summary.npz").n_episodes == 6
 
 

@@ -64,6 +64,21 @@ def test_long_returns_and_odd_units_leave_the_values_those_of_the_policy(determi
     assert np.abs(critic.explain(states).q_values - exact).max() < 0.05 * np.ptp(exact)
 
 
+def test_an_episode_that_never_ends_is_explored_too():
+    class Endless(Mine):
+        def step(self, action):
+            observation, reward, _, _, info = super().step(action)
+            self.actions.append(int(action))
+            return observation, reward, False, False, info
+
+    Endless.actions = []  # on the class, where handing the environment back does not undo it
+    model = arbitrary(PPO, mine())
+    model.policy.action_net.bias.data[0] = 100
+    decompose(model, mine(Endless, limit=10**9), 600)
+    assert np.bincount(Endless.actions).min() > 0.05 * 600
+    assert set(Endless.actions) == {0, 1, 2}
+
+
 def test_nothing_of_the_users_changes_and_the_critic_saves_as_one_file(tmp_path):
     env = VecNormalize(VecFrameStack(make_vec_env(mine, 2), 2))
     model = PPO("MlpPolicy", env, n_steps=32, n_epochs=1, seed=0).learn(64)

@@ -37,6 +37,66 @@ def test_wrong_bars_of_the_actions_not_taken_are_flagged():
     assert "Do not trust the differences between actions" in str(trust)
 
 
+class Fork(gym.Env):
+    """Action 1 is slower, may crash, and leaves a mark that changes nothing. Episodes are cut after 12 steps."""
+
+    observation_space, action_space = gym.spaces.Box(0, 1, (2,)), gym.spaces.Discrete(2)
+    reward_component_names = ("speed", "crash")
+
+    def __init__(self, slower=0.0, risk=0.0, trap=False):
+        self.slower, self.risk, self.trap = slower, risk, trap
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.time = self.mark = 0
+        return np.float32([1, 0]), {}
+
+    def step(self, action):
+        self.time, self.mark = self.time + 1, self.mark | int(action)
+        parts = {
+            "speed": -self.slower * action,
+            "crash": -10.0 * action * (self.np_random.random() < self.risk),
+        }
+        is_cut = self.time == 12 and not (self.trap and self.mark)
+        return (
+            np.eye(2, dtype=np.float32)[self.mark],
+            sum(parts.values()),
+            False,
+            is_cut,
+            {"reward_components": parts},
+        )
+
+
+def believing(cost, lasting=False, gamma=0.5):
+    values = np.zeros((2, 2, 2))
+    values[:, 1] = cost
+    values[1, 0] = np.multiply(cost, lasting)
+    model = RDDQN("RDMlpPolicy", Fork(), gamma=gamma, buffer_size=1, policy_kwargs={"net_arch": []})
+    return set_heads(model, values)
+
+
+def test_a_difference_that_was_not_predicted_at_all_is_flagged():
+    trust = check_decomposition(believing([-0.2, 0]), Fork(slower=0.2, risk=0.5))
+    assert trust.contrast_slope == pytest.approx(1)
+    assert trust.contrast_verdict == "unfaithful"
+
+
+def test_exact_values_of_a_rare_risk_are_not_called_wrong():
+    checks = [check_decomposition(believing([0, -0.2]), Fork(risk=0.02), seed=100 * n) for n in range(15)]
+    assert any(abs(trust.contrast_slope) < 1e-9 for trust in checks)
+    assert {trust.contrast_verdict for trust in checks} == {"uncertain"}
+
+
+def test_the_models_own_tail_does_not_confirm_its_differences():
+    trust = check_decomposition(believing([-5, 0], lasting=True, gamma=0.97), Fork())
+    assert trust.contrast_slope == pytest.approx(0, abs=1e-6)
+    assert trust.contrast_verdict != "faithful"
+
+
+def test_a_replay_that_never_ends_is_cut():
+    assert check_decomposition(believing([-1, 0]), Fork(slower=1, trap=True)).contrast_verdict == "faithful"
+
+
 def test_only_legal_actions_are_tried_and_only_true_replays_count():
     legal = check_decomposition(holding(np.where(LEGAL[..., None], EXACT, -99)), mine(MaskedMine), 40)
     assert legal.n_contrasts > 20
@@ -52,7 +112,7 @@ def test_the_interval_of_the_slope_covers_it_when_a_few_differences_dominate():
     for _ in range(400):
         predicted = rng.standard_t(3, (40, 2))
         realised = predicted * (1 + rng.normal(size=(40, 1)))
-        low, high = calibration.compare_differences(np.stack([predicted, realised], 1))["contrast_interval"]
+        low, high = calibration.compare_differences(predicted, realised, 0 * realised)["contrast_interval"]
         covered.append(low < 1 < high)
     assert 0.88 < np.mean(covered) < 0.99
 

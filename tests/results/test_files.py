@@ -13,7 +13,7 @@ import pytest
 from sb3_xrl import RDDQN, DecomposedCritic, load
 from tests import samples
 from tests.samples import EVERY_KIND
-from tests.worlds import STATES
+from tests.worlds import STATES, mine
 
 STORED = Path(__file__).parent / "format_1"
 
@@ -55,6 +55,11 @@ def test_stored_models_of_format_1_explain_as_they_did(kind, name):
         load(STORED / f"{name}_explanation.npz").q_values, abs=1e-5
     )
     assert [stage for stage, _ in model.observation_pipeline] == ["normalize"]
+
+
+def test_a_stored_model_trains_on_with_its_own_target_interval():
+    model = RDDQN.load(STORED / "rddqn.zip", mine()).learn(8)
+    assert model.target_update_interval == 10_000
 
 
 def test_results_are_frozen_and_checked():
