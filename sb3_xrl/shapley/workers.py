@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import io
+import itertools
 import math
 import os
 import pickle
@@ -43,10 +44,11 @@ def run_all(
     if not is_parallel(len(items), n_jobs):
         yield from (function(engine, item) for item in (*small, *items))
         return
-    size = min(8, math.ceil(len(items) / (2 * effective_n_jobs(n_jobs))))
-    shares = (
-        [*(() if start else small), *items[start : start + size]] for start in range(0, len(items), size)
-    )
+    # Even shares of up to 8 items, the same number for each worker.
+    n_workers = effective_n_jobs(n_jobs)
+    n_shares = min(len(items), n_workers * math.ceil(len(items) / (8 * n_workers)))
+    edges = [len(items) * share // n_shares for share in range(n_shares + 1)]
+    shares = ([*(() if start else small), *items[start:stop]] for start, stop in itertools.pairwise(edges))
     # One pickle holds the engine and its items, so that what they share is still shared in the worker.
     parcels = (_pack((function, engine, share)) for share in shares)
     answers = pool(n_jobs)(map(delayed(_work), parcels))

@@ -136,14 +136,16 @@ def exact(n_players: int, budget: int, tolerance: float | None, rng: np.random.G
         stages.append(blocks)
     blocks = stages[-1]
     while True:
-        rollouts = min(max(ROUND_LIMIT, cost), budget - reach.count)
+        left = budget - reach.count
+        rollouts = min(max(ROUND_LIMIT, cost), left)
         if tolerance:
-            rollouts = min(rollouts, max(SEEDS_BEFORE_STOPPING * cost - reach.count, reach.count // 2))
+            rollouts = min(rollouts, max(SEEDS_BEFORE_STOPPING * cost - reach.count, reach.count // 2, cost))
         counts = allocate(np.maximum(blocks.costs, 1), shares, rollouts, blocks.counts)
-        if not counts @ blocks.costs:
-            break
-        yield from blocks.play(counts, reach, rng)
-        if tolerance and is_precise(_combine(stages)[1], reach, reach.count // cost, tolerance):
+        if counts @ blocks.costs:
+            yield from blocks.play(counts, reach, rng)
+        if rollouts == left or (
+            tolerance and is_precise(_combine(stages)[1], reach, reach.count // cost, tolerance)
+        ):
             break
     total, spread = _combine(stages)
     return reach.conclude("exact", total[:-2], spread, *total[-2:, 0])
