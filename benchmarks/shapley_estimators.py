@@ -134,7 +134,8 @@ def compare(name, n_players, budget, n_layouts, n_trials):
     )
     print(
         f"| {name} | {n_players} | {geometric_mean(paired / auto):.1f} | {geometric_mean(paired / regression):.1f} "
-        f"| {ceiling} | {geometric_mean(theirs / auto):.2f} | {covered.sum() / given.sum():.0%} | {1 - given.mean():.0%} "
+        f"| {ceiling} | {geometric_mean(theirs / auto):.2f} "
+        f"| {covered.sum() / given.sum():.0%} | {1 - given.mean():.0%} "
         f"| {estimator}, runs of {size}, {'one seed each' if shares_seed else 'no shared seed'} |",
         flush=True,
     )
