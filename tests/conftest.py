@@ -1,6 +1,12 @@
+import threading
+
 import pytest
 import torch as th
 from hypothesis import settings
+from tqdm import tqdm
+
+# tqdm's own lock is shared with forked children. One that a test kills while it holds the lock hangs this process.
+tqdm.set_lock(threading.RLock())
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("quick")

@@ -67,6 +67,7 @@ def faithfulness(n_components=3, offset=0.0):
     truth = rng.normal(3, 1, (200, n_components))
     predicted, realised = truth + offset, truth + rng.normal(0, 0.3, truth.shape)
     statistics = calibration.compare(predicted, realised, episode, 0.0, 0.2)
+    statistics |= calibration.compare_differences(predicted - 3, realised - 3, 0 * truth)
     components = names(n_components, "component")
     return Faithfulness(
         components=components,

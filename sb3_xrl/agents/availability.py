@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from typing import Any
 
 import gymnasium as gym
 import numpy as np
@@ -31,6 +32,12 @@ def availability_reader(agent: Agent, venv: VecEnv) -> Callable[[], np.ndarray |
         return available
 
     return read
+
+
+def find_mask(observation: Any, info: Any) -> Any:
+    """PettingZoo puts the legal actions in the observation or in the info."""
+    holder = observation if isinstance(observation, dict) and "action_mask" in observation else info
+    return holder.get("action_mask") if isinstance(holder, Mapping) else None
 
 
 def _has_meta_actions(venv: VecEnv) -> bool:

@@ -9,13 +9,14 @@ import warnings
 from collections.abc import Sequence
 from typing import Any
 
+from sb3_xrl.basics.signals import keep_sigterm
 from sb3_xrl.cli.commands import app
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
     """Run a command. A mistake ends in a short message; ``SB3_XRL_TRACEBACK=1`` shows where it arose."""
     os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
-    os.environ.setdefault("SDL_NO_SIGNAL_HANDLERS", "1")  # or pygame would swallow SIGTERM
+    keep_sigterm()
     try:
         with warnings.catch_warnings():
             warnings.showwarning = _show_warning

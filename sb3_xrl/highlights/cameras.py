@@ -14,6 +14,7 @@ import numpy as np
 from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecEnv
 
 from sb3_xrl.agents.borrowing import layers
+from sb3_xrl.basics.signals import keep_sigterm
 
 _DEFAULT_STEP_RATE = 10
 
@@ -94,8 +95,7 @@ class Camera(gym.Wrapper):
         return result
 
     def draw(self) -> np.ndarray:
-        # Otherwise pygame's first frame makes the whole process ignore SIGTERM, and a training job unstoppable.
-        os.environ.setdefault("SDL_NO_SIGNAL_HANDLERS", "1")
+        keep_sigterm()
         frame = self.env.render()
         viewer = getattr(self.unwrapped, "viewer", None)
         if hasattr(self.unwrapped, "enable_auto_render") and viewer is not None and not viewer.enabled:

@@ -12,7 +12,8 @@ from gymnasium.vector.utils import batch_space, create_empty_array, iterate
 from pettingzoo import AECEnv, ParallelEnv
 from pettingzoo.utils.conversions import aec_to_parallel, turn_based_aec_to_parallel
 
-from sb3_xrl.marl.steps import find_mask, is_finite, staying
+from sb3_xrl.agents.availability import find_mask
+from sb3_xrl.marl.steps import is_finite, staying
 
 
 class Seats(ParallelEnv):

@@ -16,12 +16,6 @@ def staying(env: ParallelEnv, terminated: Mapping, truncated: Mapping) -> list[H
     return [agent for agent in env.agents if not (terminated.get(agent) or truncated.get(agent))]
 
 
-def find_mask(observation: Any, info: Any) -> Any:
-    """PettingZoo puts the legal actions in the observation or in the info."""
-    holder = observation if isinstance(observation, dict) and "action_mask" in observation else info
-    return holder.get("action_mask") if isinstance(holder, Mapping) else None
-
-
 def is_finite(values: Any) -> bool:
     """Whether numbers, or dicts and tuples of them, are all finite in float32, as the networks take them."""
     if isinstance(values, float):

@@ -95,6 +95,11 @@ def _credit(credit: ShapleyValues) -> Finding:
         topic, values, margins = "Who earns it, in one episode", values[0], margins[0]
     players = np.array([str(player) for player in credit.players])
     best = int(values.argmax())
+    if np.isnan(margins).any():
+        text = (
+            "The error of these values is unknown, so they rank no one. Use more episodes or a larger budget."
+        )
+        return Finding(topic, text, True)
     # The sum of two margins bounds the margin of their difference, however the errors are correlated.
     level = values + margins >= values[best] - margins[best] - 1e-9 * abs(values[best])
     idle = np.abs(values) + margins <= _NEGLIGIBLE * np.abs(values).max()

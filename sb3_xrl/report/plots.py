@@ -151,6 +151,8 @@ def _(credit: ShapleyValues, ax: Axes, normalized: bool = False, by_component: b
         values, margins = credit.normalized, margins / np.where(norm > 0, norm, 1)
     label = "share of the credit" if normalized else "Shapley value"
     label += ", with 95% intervals" if (margins > 0).any() else ""
+    if np.isnan(margins).any():
+        label += "\n(error unknown where none is drawn)"
     if by_component and (credit.component_values is None or credit.scope == "episode" or normalized):
         raise ValueError(
             "by_component needs state or global values, not normalised, from agents with components."

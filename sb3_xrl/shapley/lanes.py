@@ -8,10 +8,11 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
+from sb3_xrl.agents.availability import find_mask
 from sb3_xrl.rewards.contract import NAMES_ATTRIBUTE, check_sum
 from sb3_xrl.shapley.generators import Ambient
 from sb3_xrl.shapley.hooks import Batch
-from sb3_xrl.shapley.simulation import Simulation, find_mask
+from sb3_xrl.shapley.simulation import Simulation
 
 _REMEDY = "A wrapper that changes rewards does this. Remove it, or pass components=False to ShapleyExplainer."
 

@@ -11,6 +11,7 @@ from pettingzoo import AECEnv, ParallelEnv
 from pettingzoo.utils import wrappers
 from pettingzoo.utils.conversions import aec_to_parallel_wrapper
 
+from sb3_xrl.agents.availability import find_mask
 from sb3_xrl.rewards.contract import COMPONENTS_KEY
 
 _ATOMS = frozenset({int, float, bool, str, type(None), np.int64})
@@ -44,13 +45,6 @@ def copy_data(value: Any) -> Any:
     if isinstance(value, tuple) and hasattr(kind, "_make"):
         return kind._make(map(copy_data, value))
     return copy.deepcopy(value)
-
-
-def find_mask(observation: Any, info: Any) -> Any:
-    """PettingZoo puts the legal actions in the observation or in the info."""
-    if isinstance(observation, dict) and "action_mask" in observation:
-        return observation["action_mask"]
-    return info.get("action_mask") if isinstance(info, Mapping) else None
 
 
 class Simulation:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import copy
-import os
 import pickle
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -14,13 +13,15 @@ from gymnasium import spaces
 from pettingzoo import ParallelEnv
 from stable_baselines3.common.preprocessing import is_image_space
 
+from sb3_xrl.agents.availability import find_mask
 from sb3_xrl.agents.capture import CannotCapture, Capture, Copier
+from sb3_xrl.basics.signals import keep_sigterm
 from sb3_xrl.shapley import generators
 from sb3_xrl.shapley.edits import Edited
 from sb3_xrl.shapley.generators import Ambient
 from sb3_xrl.shapley.particles import Particles
 from sb3_xrl.shapley.record import Mismatch, Transition, digest_of, follow
-from sb3_xrl.shapley.simulation import Simulation, copy_data, find_mask, layer_with, layers, simulate
+from sb3_xrl.shapley.simulation import Simulation, copy_data, layer_with, layers, simulate
 
 SNAPSHOT_METHODS = ("get_state", "set_state")
 
@@ -41,8 +42,7 @@ class Bench(NamedTuple):
 
 
 def make_scratch(make: Callable[..., Any], slot: Slot | None = None) -> Any:
-    # Otherwise pygame, once started, makes the whole process ignore SIGTERM.
-    os.environ.setdefault("SDL_NO_SIGNAL_HANDLERS", "1")
+    keep_sigterm()
     env = make(slot.shells) if slot and isinstance(make, Copier | Edited) else make()
     for layer in layers(env):
         if vars(layer).get("render_mode") == "human":

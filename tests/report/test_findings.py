@@ -55,3 +55,19 @@ def test_unfaithful_bars_are_a_warning():
         False,
         True,
     ]
+
+
+def test_values_of_unknown_error_rank_no_one():
+    unknown = ShapleyValues(
+        players="ab",
+        scope="global",
+        values=[9, 1],
+        stderr=[float("nan")] * 2,
+        baseline=0,
+        total=10,
+        n_rollouts=4,
+        exact=False,
+    )
+    (finding,) = findings([unknown])
+    assert finding.warning
+    assert "unknown" in finding.text

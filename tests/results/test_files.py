@@ -57,6 +57,16 @@ def test_stored_models_of_format_1_explain_as_they_did(kind, name):
     assert [stage for stage, _ in model.observation_pipeline] == ["normalize"]
 
 
+def test_what_format_2_added_opens_whole():
+    newer = STORED.with_name("format_2")
+    trust = load(newer / "faithfulness.npz")
+    assert (trust.n_contrasts, trust.contrast_verdict) == (200, "faithful")
+    assert load(STORED / "faithfulness.npz").contrast_verdict == "unchecked"
+    expected = load(newer / "critic_explanation.npz").q_values
+    critic = DecomposedCritic.load(newer / "critic.zip")
+    assert critic.explain(STATES).q_values == pytest.approx(expected, abs=1e-5)
+
+
 def test_a_stored_model_trains_on_with_its_own_target_interval():
     model = RDDQN.load(STORED / "rddqn.zip", mine()).learn(8)
     assert model.target_update_interval == 10_000
