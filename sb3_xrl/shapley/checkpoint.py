@@ -47,6 +47,11 @@ class Checkpoint:
         if run("PRAGMA application_id").fetchone()[0] != _APPLICATION_ID:
             raise sqlite3.DatabaseError("it is another program's database")
         stored, given = json.loads(run("SELECT json FROM settings").fetchone()[0]), json.loads(settings)
+        if any(stored.get(name) != given[name] for name in ("format", "sb3_xrl")):
+            raise ValueError(
+                f"The checkpoint {self.path} was written by sb3_xrl {stored.get('sb3_xrl')}. Finish the run with "
+                "that version, or delete the file."
+            )
         if changed := [name for name in given if stored.get(name) != given[name]]:
             raise self.refusal(
                 ", ".join(f"{name} was {stored.get(name)!r}, not {given[name]!r}" for name in changed)

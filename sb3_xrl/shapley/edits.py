@@ -17,14 +17,15 @@ import numpy as np
 from stable_baselines3.common.base_class import BaseAlgorithm
 
 from sb3_xrl.agents.capture import CannotCapture, Capture, Copier
-from sb3_xrl.shapley.generators import GENERATORS, OPAQUE, package_of, walk
+from sb3_xrl.agents.surfaces import is_drawing_class
+from sb3_xrl.shapley.generators import GENERATORS, OPAQUE, names_in, package_of, walk
 from sb3_xrl.shapley.record import is_same
 
 Path = tuple[Any, ...]
 # What is looked at before and after each live step is bounded. Larger data is looked at between episodes.
-_MOST_PLACES, _LONGEST_PLACE, _LARGEST_ARRAY = 512, 256, 2**16
+_MOST_PLACES, _LONGEST_PLACE, _LONGEST_CONTAINER, _LARGEST_ARRAY = 512, 256, 10_000, 2**22
 _DATA = (numbers.Number, str, np.generic, np.ndarray, list, tuple, set, dict, type(None))
-_DRAWING = {"pygame", "pyglet", "matplotlib", "tkinter"}
+_DRAWING = {"pyglet", "matplotlib", "tkinter"}
 _NO_SETTINGS = (type, types.FunctionType, gym.Space, BaseAlgorithm, *GENERATORS, *OPAQUE)
 
 
@@ -42,7 +43,10 @@ class Edits:
     def __init__(self, env: Any) -> None:
         self._env = env
         self._made: dict[Any, tuple[list[tuple[Path, str]], Capture]] = {}
-        self._fault: str | None = None
+        self._faults: dict[Path, str] = {}
+        # Large data that changed while an episode ran. Whether by an edit or by a step is not known.
+        self._doubtful: set[Path] = set()
+        self._has_stepped = False
         self._since_reset: set[Path] = set()
         # Arrays, sets and long containers: the path, the data, and its mark.
         self._small: list[tuple[Path, Any, Any]] = []
@@ -52,16 +56,40 @@ class Edits:
     def apply_to(self, make: Callable[..., Any]) -> Callable[..., Any]:
         """A maker of environments that have all the changes so far."""
         self._collect(with_large=True)
-        if self._fault:
+        for fault in (*self._faults.values(), *self._functions_that_name_it()):
             raise ValueError(
-                f"{self._fault}, so rollouts would lack it. Make that change inside a function that makes the "
+                f"{fault}, so rollouts would lack it. Make that change inside a function that makes the "
                 "environment, and pass the function to a new ShapleyExplainer."
             )
         return Edited(make, list(self._made.values())) if self._made else make
 
-    def hold_in(self, scratch: Any) -> bool:
+    @property
+    def are_any(self) -> bool:
+        return bool(self._made or self._doubtful)
+
+    def refuse_doubt(self) -> None:
+        """Raise if large data may have been edited, as new episodes would lack that."""
+        if self._doubtful:
+            names = sorted(".".join(map(str, path)) for path in self._doubtful)
+            raise ValueError(
+                f"The environment's {names} changed during a live episode, and is too large to tell an edit from "
+                "a step's work. Explain new episodes with a ShapleyExplainer that has not been stepped."
+            )
+
+    def hold_in(self, scratch: Any, with_doubtful: bool) -> bool:
         """Whether a copy that followed the live episode has what was changed during it. Its reset may undo that."""
-        return all(is_same(_find(self._env, path), _find(scratch, path)) for path in self._since_reset)
+        paths = self._since_reset | self._doubtful if with_doubtful else self._since_reset
+        return all(_agree(_find(self._env, path), _find(scratch, path)) for path in paths)
+
+    def _functions_that_name_it(self) -> Iterator[str]:
+        """A closure is copied with the environment, but a global variable goes on naming the live one."""
+        core = self._env.unwrapped
+        for _, _, place in self._places:
+            for key, value in _items(place):
+                if type(value) is types.FunctionType:
+                    named = [value.__globals__.get(name) for name in names_in(value)[0]]
+                    if any(part is core for part in walk(named, in_code=True)):
+                        yield f"The environment's {key!r} reaches the live environment through a global variable"
 
     def compare(self, rebuilt: Any) -> None:
         """Note the data and functions of the environment, for one that is built again from its arguments."""
@@ -82,8 +110,10 @@ class Edits:
         finally:
             if is_reset:
                 self._since_reset.clear()
+                self._has_stepped = False
                 self._survey()
             else:
+                self._has_stepped = True
                 self._remember()
 
     def _collect(self, with_large: bool) -> None:
@@ -97,19 +127,33 @@ class Edits:
                 new = [key for key in place if key not in before or place[key] is not before[key]]
                 changes += [Change((*path, key), "assign", place[key]) for key in new]
                 changes += [Change((*path, key), "delete") for key in before if key not in place]
-        watched = self._small + self._large if with_large else self._small
-        changes += [Change(path, "write", data) for path, data, mark in watched if _mark(data) != mark]
+        changes += [Change(path, "write", data) for path, data, mark in self._small if _mark(data) != mark]
+        for path, data, mark in self._large if with_large else ():
+            if _mark(data) != mark:
+                if self._has_stepped:
+                    self._doubtful.add(path)
+                else:
+                    changes.append(Change(path, "write", data))
+        if with_large and self._has_stepped:
+            self._large, self._has_stepped = (
+                [(path, data, _mark(data)) for path, data, _ in self._large],
+                False,
+            )
         if not changes:
             return
         # What render() opened stays with its owner.
         changes = [change for change in changes if not self._is_for_drawing(change.value)]
-        traces = {path for path, _, _ in self._large}  # these may be the episode's own doing
-        self._since_reset |= {change.path for change in changes} - traces
-        try:
-            self._note(changes)
-        except CannotCapture as fault:
-            names = [".".join(map(str, change.path)) for change in changes]
-            self._fault = f"What was assigned to the environment's {names} cannot be copied ({fault})"
+        self._since_reset |= {change.path for change in changes}
+        for change in changes:
+            self._faults.pop(change.path, None)
+            try:
+                Capture(change.value, trust_hooks=True, links=self._paths)
+            except CannotCapture as fault:
+                name = [".".join(map(str, change.path))]
+                self._faults[change.path] = (
+                    f"What was assigned to the environment's {name} cannot be copied ({fault})"
+                )
+        self._note([change for change in changes if change.path not in self._faults])
         large = self._large
         self._survey()
         if not with_large:  # those were not compared, so their older marks still count
@@ -126,7 +170,7 @@ class Edits:
 
     def _is_for_drawing(self, value: Any) -> bool:
         parts = walk([value], in_code=False, skip=lambda part: id(part) in self._paths)
-        return any(package_of(type(part)) in _DRAWING for part in parts)
+        return any(is_drawing_class(type(part)) or package_of(type(part)) in _DRAWING for part in parts)
 
     def _survey(self) -> None:
         self._places = _places(self._env)
@@ -137,7 +181,7 @@ class Edits:
                 if isinstance(data, np.ndarray):
                     is_small = data.nbytes <= _LARGEST_ARRAY
                 elif isinstance(data, set) or (isinstance(data, list | dict) and len(data) > _LONGEST_PLACE):
-                    is_small = len(data) <= _LONGEST_PLACE
+                    is_small = len(data) <= _LONGEST_CONTAINER
                 else:
                     continue
                 (self._small if is_small else self._large).append(((*path, key), data, _mark(data)))
@@ -160,7 +204,7 @@ class Edited:
         for targets, capture in self.edits:
             values, _ = capture.restore(resolve=functools.partial(_find, env))
             for ((*path, key), kind), value in zip(targets, values, strict=True):
-                # What is not there yet is built by reset, which would undo the edit on the live one too.
+                # What is not there yet is built by reset, which most often undoes the edit on the live one too.
                 with suppress(LookupError, TypeError):
                     _change(_contents(_find(env, path)), key, kind, value)
         return env
@@ -225,7 +269,18 @@ def _mark(data: Any) -> Any:
     """Something to compare that changes when the data is written into."""
     if isinstance(data, np.ndarray):
         return data.tobytes()
-    return data.copy() if isinstance(data, set) else list(map(id, _values(data)))
+    return data.copy() if isinstance(data, set) else _identities(list(_values(data)))
+
+
+def _identities(values: list[Any]) -> Any:
+    """The values are held too, or a new one could take a freed one's id."""
+    return list(map(id, values)), values
+
+
+def _agree(own: Any, copied: Any) -> bool:
+    if isinstance(own, types.FunctionType):
+        return own.__code__ is getattr(copied, "__code__", None)
+    return is_same(own, copied)
 
 
 def _differ(value: Any, built: Any) -> bool:

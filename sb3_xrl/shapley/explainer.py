@@ -20,6 +20,7 @@ from sb3_xrl.shapley.absence import check_known_no_ops
 from sb3_xrl.shapley.edits import Edits
 from sb3_xrl.shapley.episodes import WAYS, Episode, Ladder, play_episode, ways_for
 from sb3_xrl.shapley.estimators import DEFAULT_BUDGET, Plan
+from sb3_xrl.shapley.fidelity import truer_maker
 from sb3_xrl.shapley.generators import Ambient, code_of
 from sb3_xrl.shapley.live import Live
 from sb3_xrl.shapley.peeking import Peeks
@@ -182,7 +183,7 @@ class ShapleyExplainer:
         if frames and getattr(self.env.unwrapped, "render_mode", None) not in ("rgb_array", "human"):
             raise ValueError("frames=True needs an environment made with render_mode='rgb_array'.")
         plan = Plan.choose(len(self.players), method, budget, tolerance)
-        run = self._run("episode", plan, tolerance, seed, options=_describe(options))
+        run = self._run("episode", plan, tolerance, seed, options)
         seed, ladder = run.settings["seed"], self._ladder()
         with run.started(checkpoint, progress_bar):
             play = functools.partial(play_episode, run.engine, seed=seed, options=options, n_jobs=self.n_jobs)
@@ -222,9 +223,7 @@ class ShapleyExplainer:
         n_episodes = int(n_episodes)
         Plan.choose(len(self.players), method, budget, tolerance)
         plan = Plan.choose(len(self.players), method, budget, default_budget=DEFAULT_BUDGET // 4)
-        run = self._run(
-            "global", plan, tolerance, seed, options=_describe(options), states=states, n_episodes=n_episodes
-        )
+        run = self._run("global", plan, tolerance, seed, options, states=states, n_episodes=n_episodes)
         seeds = np.random.SeedSequence(run.settings["seed"]).generate_state(n_episodes) >> 1
         ladder, mean = self._ladder(), GlobalMean()
         play = functools.partial(play_episode, run.engine, options=options, n_jobs=self.n_jobs)
@@ -256,19 +255,27 @@ class ShapleyExplainer:
         run.settings["episode_seeds"] = seeds[: len(mean)].tolist()
         return run.result("global", ladder.ways[0].name, **mean.fields())
 
-    def _run(self, scope: str, plan: Plan, tolerance: float | None, seed: int | None, **more: Any) -> Run:
+    def _run(
+        self,
+        scope: str,
+        plan: Plan,
+        tolerance: float | None,
+        seed: int | None,
+        options: dict | None = None,
+        **more: Any,
+    ) -> Run:
         seed = int(np.random.default_rng().integers(2**31)) if seed is None else seed
         require_count(0, seed=seed)
         self._note_unused_environment()
-        turns_per_step = len(self._team.ids) if isinstance(self.env, AECEnv) else 1
-        engine = Engine(
-            self._edits.apply_to(self._make),
-            self._code,
-            self._team,
-            self._max_steps,
-            turns_per_step,
-            Peeks(self._team.user_code, self.env),
-        )
+        engine = self._engine(self._edits.apply_to(self._make))
+        if scope != "state":
+            more = {"options": _describe(options), **more}
+            # What a function makes may keep state outside itself, which a copy would share with the live one.
+            can_copy = self._live.start is not None and self._source is self.env
+            if can_copy and (make := truer_maker(engine, self.env, self._edits.are_any, int(seed), options)):
+                engine = self._engine(make)
+            else:
+                self._edits.refuse_doubt()
         tolerance = None if tolerance is None else float(tolerance)
         own = {
             "scope": scope,
@@ -278,6 +285,11 @@ class ShapleyExplainer:
             "seed": int(seed),
         }
         return Run(engine, plan, self._settings | own | more, self.n_jobs)
+
+    def _engine(self, make: Callable[..., Any]) -> Engine:
+        turns_per_step = len(self._team.ids) if isinstance(self.env, AECEnv) else 1
+        peeks = Peeks(self._team.user_code, self.env)
+        return Engine(make, self._code, self._team, self._max_steps, turns_per_step, peeks)
 
     def _note_unused_environment(self) -> None:
         """Scratch environments start as the user's was before its first reset, which may leave traces."""

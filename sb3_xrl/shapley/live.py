@@ -68,7 +68,7 @@ class Live:
         assert self.start is not None
         state = take_state(way, self.simulation, self._memory, self.start, self._transitions)
         reference = self._followed(engine, way)
-        if way.name != "capture" and not edits.hold_in(reference.env):
+        if way.name != "capture" and not edits.hold_in(reference.env, way.name != "replay"):
             raise Mismatch("it lacks what was changed on the environment during this episode")
         episode = Episode(transitions=[], states=[state._replace(step=0)])
         for _ in episode.play(engine, reference, copy_data(self._memory), 0, way):

@@ -9,6 +9,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
+import torch as th
 
 from sb3_xrl.shapley.generators import Ambient
 from sb3_xrl.shapley.simulation import Simulation, copy_data
@@ -45,6 +46,8 @@ def digest(value: Any) -> bytes:
             hasher.update(item.tobytes())
         elif item is None or isinstance(item, str | bytes | int | float | np.generic):
             hasher.update(repr(item).encode())
+        elif isinstance(item, th.Tensor):
+            stack.append(item.numpy(force=True))
         elif isinstance(item, Mapping):
             stack += item.values()
         elif isinstance(item, list | tuple | np.ndarray):

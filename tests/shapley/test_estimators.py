@@ -315,3 +315,13 @@ def test_impossible_plans_are_refused(arguments, message):
 def test_one_seed_of_a_random_game_is_not_passed_off_as_its_value():
     with pytest.raises(ValueError, match="budget of at least 16"):
         estimate(shooting_game(3)[0], Plan.choose(3, "exact", 8))
+
+
+def test_the_regression_gives_an_idle_player_nothing_on_average():
+    def anyone_but_the_last(request):
+        return Payoffs(
+            request.coalitions[:, :-1].any(axis=1, keepdims=True) * 1.0, np.ones(len(request.seeds), bool)
+        )
+
+    idle = [estimate(anyone_but_the_last, Plan.choose(8), seed).values[-1, 0] for seed in range(100)]
+    assert abs(np.mean(idle)) < 3 * np.std(idle) / 10

@@ -121,8 +121,8 @@ def exact(n_players: int, budget: int, tolerance: float | None, rng: np.random.G
         return reach.conclude("exact", shapley_values(first.values[None])[0], None, *first.values[[0, -1], 0])
     if budget < reach.count + cost:
         raise ValueError(
-            f"Rollouts from this state are random, so method='exact' needs a budget of at least {2 * reach.count} "
-            f"to put errors on its values; got {budget}. Raise the budget, or use method='auto'."
+            f"Rollouts from this state are random, so enumerating them needs a budget of at least {2 * reach.count} "
+            f"to put errors on its values; got {budget}. Raise the budget."
         )
     whole = designs(n_players)[0]
     stages, shares = [Blocks(whole, first)], np.ones(1)

@@ -2,7 +2,7 @@
 
 Let z be a coalition's 0/1 vector less its mean. The Shapley values are (total - baseline) / n plus the
 least-squares slopes of the payoff on z, when the sum of z z' is given the same trace at every coalition size.
-The errors come from a jackknife within each stratum.
+A jackknife within each stratum gives the errors, and takes out most of the bias of solving sampled equations.
 
 Later rounds go where earlier ones found the most variance. A round's weight is the same in every stratum, however
 many blocks it had there. Otherwise a stratum that had seen a rare reward would have it diluted, and one that had
@@ -150,12 +150,14 @@ def _solve(equations: np.ndarray) -> np.ndarray:
 def _fit(known: np.ndarray, strata: list[Stratum]) -> tuple[np.ndarray, Spread | None]:
     """The slopes, and what each stratum adds to the error of the values."""
     equations = known + sum(stratum.mean() for stratum in strata if not isinstance(stratum, Ends))
-    spreads = []
+    slopes, spreads = _solve(equations), []
+    bias = np.zeros_like(slopes)
     for stratum in strata:
         others = stratum.means_without_each_group()
         if isinstance(stratum, Ends):
             others = others[:, :1].repeat(stratum.n_players, axis=1) / stratum.n_players
         else:
             others = _solve(equations - stratum.mean() + others)
+            bias += np.tensordot(1 - stratum.group_shares(), others - slopes, axes=1)
         spreads.append(Spread.jackknife(others))
-    return _solve(equations), Spread.join(spreads) if spreads else None
+    return slopes - bias, Spread.join(spreads) if spreads else None

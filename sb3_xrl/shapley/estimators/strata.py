@@ -56,6 +56,9 @@ class Stratum:
     def mean(self) -> np.ndarray:
         return self._sums.sum(axis=0) / self._weights.sum()
 
+    def group_shares(self) -> np.ndarray:
+        return self._weights[: self.count] / self._weights.sum()
+
     def means_without_each_group(self) -> np.ndarray:
         sums, weights = self._sums[: self.count], self._weights[: self.count, None, None]
         return (sums.sum(axis=0) - sums) / (weights.sum() - weights)
