@@ -45,6 +45,8 @@ def findings(results: Sequence[Result]) -> Iterator[Finding]:
                 yield Finding("Why this action", str(result))
             case Faithfulness():
                 yield _trust(result)
+                is_wrong = result.contrast_verdict == "unfaithful"
+                yield Finding("How far to trust “why not”", result.about_contrasts, is_wrong)
             case ShapleyValues():
                 yield _credit(result)
     if has_bars and not any(isinstance(result, Faithfulness) for result in results):
@@ -81,7 +83,7 @@ def _priorities(states: list[Decomposition]) -> Finding:
 
 
 def _trust(trust: Faithfulness) -> Finding:
-    text = trust.verdict
+    text = trust.about_bars
     if np.isfinite(trust.relative_bias):
         episodes = len(np.unique(trust.episode))
         text += f" Over {episodes:,} episodes, their averages are off by {trust.relative_bias:.1%}."

@@ -118,9 +118,11 @@ class Faithfulness(Result):
     @property
     def verdict(self) -> str:
         """The finding, in a few sentences."""
-        return f"{self._about_bars()} {self._about_contrasts()}"
+        return f"{self.about_bars} {self.about_contrasts}"
 
-    def _about_contrasts(self) -> str:
+    @property
+    def about_contrasts(self) -> str:
+        """The verdict's sentence on the differences between actions."""
         if self.contrast_interval is None:
             return "The differences between actions are unchecked."
         opening = {
@@ -138,7 +140,9 @@ class Faithfulness(Result):
             found += ", with large surprises"
         return f"{opening}: in {self.n_contrasts:,} replays with one action changed, {found}."
 
-    def _about_bars(self) -> str:
+    @property
+    def about_bars(self) -> str:
+        """The verdict's sentences on the bars of the actions taken."""
         if self.flagged:
             return (
                 f"Do not trust the bars of {', '.join(self.flagged)}: they differ from what really followed."
