@@ -204,8 +204,8 @@ def _slots(kind: type) -> tuple[str, ...]:
     for base in kind.__mro__:
         if base in _CONTAINERS or _package(base) in ("collections", "typing", "abc"):
             continue
-        # A finaliser is the mark of an object that owns an outside resource.
-        if not is_python_class(base) or "__del__" in vars(base):
+        # A finaliser is the mark of an object that owns an outside resource. VectorEnv's only calls close().
+        if not is_python_class(base) or ("__del__" in vars(base) and base is not gym.vector.VectorEnv):
             raise OutOfSight(kind)
         names += [
             name for name, member in vars(base).items() if isinstance(member, types.MemberDescriptorType)

@@ -68,7 +68,7 @@ class FollowedEnv(VecEnvWrapper):
         self._memory: np.ndarray | None = None
 
     def exploratory_actions(self) -> np.ndarray:
-        """The agent's actions, or with each episode's own probability any legal ones."""
+        """The agent's actions, or at each environment's current rate any legal ones."""
         allowed = np.ones_like(self._policy) if self._masks is None else self._masks
         coins, noise = self._rng.random((2, self.num_envs))
         explores = coins < _EXPLORATION_RATES[self._moods]

@@ -56,9 +56,9 @@ class Edits:
     def apply_to(self, make: Callable[..., Any]) -> Callable[..., Any]:
         """A maker of environments that have all the changes so far."""
         self._collect(with_large=True)
-        for fault in (*self._faults.values(), *self._functions_that_name_it()):
+        if faults := [*self._faults.values(), *self._functions_that_name_it()]:
             raise ValueError(
-                f"{fault}, so rollouts would lack it. Make that change inside a function that makes the "
+                f"{faults[0]}, so rollouts would lack it. Make that change inside a function that makes the "
                 "environment, and pass the function to a new ShapleyExplainer."
             )
         return Edited(make, list(self._made.values())) if self._made else make
@@ -135,10 +135,8 @@ class Edits:
                 else:
                     changes.append(Change(path, "write", data))
         if with_large and self._has_stepped:
-            self._large, self._has_stepped = (
-                [(path, data, _mark(data)) for path, data, _ in self._large],
-                False,
-            )
+            self._large = [(path, data, _mark(data)) for path, data, _ in self._large]
+            self._has_stepped = False
         if not changes:
             return
         # What render() opened stays with its owner.
@@ -153,7 +151,8 @@ class Edits:
                 self._faults[change.path] = (
                     f"What was assigned to the environment's {name} cannot be copied ({fault})"
                 )
-        self._note([change for change in changes if change.path not in self._faults])
+        if copyable := [change for change in changes if change.path not in self._faults]:
+            self._note(copyable)
         large = self._large
         self._survey()
         if not with_large:  # those were not compared, so their older marks still count
