@@ -56,6 +56,17 @@ def evaluating(policy: Any) -> Iterator[None]:
             policy.set_training_mode(True)
 
 
+@contextmanager
+def one_thread() -> Iterator[None]:
+    """Keep torch to one thread within the block."""
+    threads = th.get_num_threads()
+    th.set_num_threads(1)
+    try:
+        yield
+    finally:
+        th.set_num_threads(threads)
+
+
 def load_to_act(algorithm: type[BaseAlgorithm], file: Any, **arguments: Any) -> Any:
     """Load a model that will not train: without a replay buffer, which for HER would even need an environment."""
     if issubclass(algorithm, OffPolicyAlgorithm):

@@ -36,10 +36,10 @@ from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecEnv,
 
 from sb3_xrl.agents.surfaces import is_drawing_class
 
+CONSTANTS = (type(None), str, bytes, range, slice, numbers.Number, enum.Enum, np.generic, np.dtype)
 # What an episode does not change, or what is not the environment's own state.
 _LEFT_ALONE = (
-    *(type(None), str, bytes, range, slice, numbers.Number, enum.Enum),
-    *(np.generic, np.dtype, np.memmap, np.ufunc),
+    *(*CONSTANTS, np.memmap, np.ufunc),
     *(type, types.ModuleType, types.FunctionType, types.BuiltinFunctionType, re.Pattern, pathlib.PurePath),
     *(datetime.date, datetime.timedelta, weakref.ref, type(threading.Lock()), type(threading.RLock())),
     *(io.IOBase, logging.Logger, ResultsWriter, BaseAlgorithm, th.nn.Module, th.device, th.dtype),
@@ -133,7 +133,7 @@ def _remember(item: Any, keep: Callable[[Callable[[], Any]], None]) -> Iterable[
             keep(functools.partial(item.set_state, item.get_state()))  # type: ignore[arg-type]
         case random.Random():
             keep(functools.partial(item.setstate, item.getstate()))
-        case _ if _package(type(item)) == "pygame" and type(item).__name__.startswith(
+        case _ if package_of(type(item)) == "pygame" and type(item).__name__.startswith(
             ("Rect", "FRect", "Vector")
         ):
             keep(functools.partial(item.update, item.copy()))
@@ -173,7 +173,8 @@ def is_python_class(kind: type) -> bool:
     )
 
 
-def _package(kind: type) -> str:
+def package_of(kind: type) -> str:
+    """The top-level package that defines a class."""
     return str(getattr(kind, "__module__", "")).partition(".")[0]  # SWIG's types have no module
 
 
@@ -193,7 +194,7 @@ def _refill(container: Any, contents: Any) -> None:
 @functools.lru_cache(maxsize=1_024)
 def _is_left_alone(kind: type) -> bool:
     return issubclass(kind, _LEFT_ALONE) or any(
-        _package(base) in _DATA_PACKAGES or is_drawing_class(base) for base in kind.__mro__
+        package_of(base) in _DATA_PACKAGES or is_drawing_class(base) for base in kind.__mro__
     )
 
 
@@ -202,7 +203,7 @@ def _slots(kind: type) -> tuple[str, ...]:
     """The attributes that instances hold outside ``__dict__``; raises if they hold more than attributes."""
     names = []
     for base in kind.__mro__:
-        if base in _CONTAINERS or _package(base) in ("collections", "typing", "abc"):
+        if base in _CONTAINERS or package_of(base) in ("collections", "typing", "abc"):
             continue
         # A finaliser is the mark of an object that owns an outside resource. VectorEnv's only calls close().
         if not is_python_class(base) or ("__del__" in vars(base) and base is not gym.vector.VectorEnv):

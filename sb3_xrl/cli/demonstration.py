@@ -45,7 +45,7 @@ def _driver(output: Output, effort: float, seed: int) -> list[Result]:
     settings.update(buffer_size=timesteps + _ROADS, gamma=0.85, batch_size=256, gradient_steps=2, seed=seed)
     roads = make_paper_vec_env(_DRIVER, _ROADS, steps=_EPISODE_STEPS, render_mode="rgb_array")
     model = RDDQN("RDMlpPolicy", roads, **settings).learn(timesteps, progress_bar=True)
-    training.save(model, output.path / "driver.zip")
+    model.save(output.path / "driver.zip")
     clips = {"k": max(2, min(8, round(8 * effort))), "method": "div", "frames": True}
     episodes = {"n_episodes": max(round(1_000 * effort), 8), "seed": seed + _ROADS}
     return explaining.explain(model, roads, output, 0, clips, episodes)
@@ -59,5 +59,5 @@ def _team(output: Output, effort: float, seed: int) -> list[Result]:
     model = SQDDPG("MlpPolicy", env, seed=seed, **_TEAM_SETTINGS).learn(
         round(200_000 * effort), progress_bar=True
     )
-    training.save(model, output.path / "team.zip")
+    model.save(output.path / "team.zip")
     return teams.explain(ShapleyExplainer(env, model), output, max(round(200 * effort), 2), True, seed=seed)

@@ -11,7 +11,7 @@ from gymnasium import spaces
 from stable_baselines3.common.vec_env import VecEnv, VecFrameStack, VecNormalize
 
 from sb3_xrl.agents.stepping import vectorized
-from sb3_xrl.cli import environments, training, zoo
+from sb3_xrl.cli import environments, zoo
 from sb3_xrl.cli.arguments import Output
 from sb3_xrl.cli.commands import EnvOptions
 from sb3_xrl.cli.models import load_model
@@ -75,7 +75,7 @@ def explain(
         rehearse(model, env, **arguments | shared | ({"importance": "max_minus_min"} if is_component else {}))
         print("Fitting bars to the agent", file=sys.stderr)
         model = decompose(model, env, critic_steps, seed=shared["seed"], progress_bar=True)
-        training.save(model, output.path / "critic.zip")
+        model.save(output.path / "critic.zip")
     summary = summarize(model, env, progress_bar=True, **arguments, **shared)
     summary.save(output.path / "summary.npz")
     results: list[Result] = [summary]

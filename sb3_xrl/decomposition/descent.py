@@ -8,8 +8,6 @@ The optimizer's state keeps its usual layout.
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any
 
 import torch as th
@@ -18,22 +16,6 @@ from torch.optim.adam import adam
 _MOMENTS = ("exp_avg", "exp_avg_sq")
 # The moments of unused units decay towards denormal numbers, which many processors are very slow on.
 _FLUSH_INTERVAL, _FLUSH_BELOW = 100, 1e-30
-# Below this many multiplications in a forward pass, waking other threads takes longer than they save.
-_LEAST_PARALLEL_WORK = 4e6
-
-
-@contextmanager
-def threads_for(work: float) -> Iterator[None]:
-    """Keep torch to one thread within the block, if ``work`` multiplications are too few to share."""
-    threads = th.get_num_threads()
-    if threads == 1 or work >= _LEAST_PARALLEL_WORK:
-        yield
-        return
-    th.set_num_threads(1)
-    try:
-        yield
-    finally:
-        th.set_num_threads(threads)
 
 
 class Descent:

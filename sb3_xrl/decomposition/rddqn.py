@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 import math
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
@@ -17,13 +17,13 @@ from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.type_aliases import GymEnv, MaybeCallback, RolloutReturn
 from stable_baselines3.common.vec_env import VecEnv
 
-from sb3_xrl.agents.agent import Observations, reward_scale
+from sb3_xrl.agents.agent import Observations, one_thread, reward_scale
 from sb3_xrl.agents.perception import Pipeline, pipeline_of_env
 from sb3_xrl.agents.saving import SavesWhole
 from sb3_xrl.agents.stepping import lean
 from sb3_xrl.decomposition import targets
 from sb3_xrl.decomposition.buffers import ComponentReplayBuffer, ComponentSamples, DictComponentReplayBuffer
-from sb3_xrl.decomposition.descent import Descent, threads_for
+from sb3_xrl.decomposition.descent import Descent
 from sb3_xrl.decomposition.policies import RDCnnPolicy, RDMlpPolicy, RDMultiInputPolicy, RDQNetwork
 from sb3_xrl.results import Decomposition
 from sb3_xrl.rewards import names
@@ -31,6 +31,8 @@ from sb3_xrl.rewards.tracking import ComponentLog, EpisodeReturns
 
 _POLICIES = {"MlpPolicy": RDMlpPolicy, "CnnPolicy": RDCnnPolicy, "MultiInputPolicy": RDMultiInputPolicy}
 _BOOTSTRAPS = {"shared": targets.shared_bootstrap, "per_head": targets.per_head_bootstrap}
+# Below this many multiplications in a forward pass, waking other threads takes longer than they save.
+_LEAST_PARALLEL_WORK = 4e6
 _STANDARDIZING_SAMPLE = 2_000
 _TARGET_COPIES, _LEAST_INTERVAL, _LONGEST_INTERVAL = 500, 100, 10_000
 
@@ -136,7 +138,8 @@ class RDDQN(SavesWhole, DQN):
         return errors
 
     def _threads_for(self, rows: int) -> AbstractContextManager[None]:
-        return threads_for(rows * self._n_weights if self.q_net.is_plain else math.inf)
+        is_small = self.q_net.is_plain and rows * self._n_weights < _LEAST_PARALLEL_WORK
+        return one_thread() if is_small and th.get_num_threads() > 1 else nullcontext()
 
     def _set_value_scale(self) -> None:
         if (scale := reward_scale(self._vec_normalize_env)) != self.q_net.value_scale.item():

@@ -7,10 +7,8 @@ and is filled again where it stands. Only objects made since then are pickled.
 
 from __future__ import annotations
 
-import enum
 import functools
 import io
-import numbers
 import pickle
 import types
 from collections.abc import Callable
@@ -21,14 +19,11 @@ import numpy as np
 from gymnasium.utils import EzPickle
 from stable_baselines3.common.vec_env import VecEnv
 
-from sb3_xrl.agents.borrowing import OutOfSight, layers, walk
+from sb3_xrl.agents.borrowing import CONSTANTS, OutOfSight, layers, package_of, walk
 from sb3_xrl.agents.capture import reduce_view
 from sb3_xrl.agents.surfaces import Picture, is_surface
 
-_VALUES = (
-    *(type(None), str, bytes, range, slice, numbers.Number, enum.Enum, np.generic, np.dtype),
-    *(tuple, frozenset, types.MethodType, functools.partial),
-)
+_VALUES = (*CONSTANTS, tuple, frozenset, types.MethodType, functools.partial)
 # The walk does not look into their tables, which an environment may still change.
 _PICKLED_PACKAGES = ("pandas", "polars")
 _STATISTICS = ("obs_rms", "ret_rms", "return_rms")
@@ -102,7 +97,7 @@ def _outer_statistics(env: VecEnv) -> list[tuple[Any, str]]:
 
 
 def _is_anchor(item: Any) -> bool:
-    return not isinstance(item, _VALUES) and not str(type(item).__module__).startswith(_PICKLED_PACKAGES)
+    return not isinstance(item, _VALUES) and package_of(type(item)) not in _PICKLED_PACKAGES
 
 
 class _Pickler(pickle.Pickler):

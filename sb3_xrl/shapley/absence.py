@@ -10,8 +10,9 @@ import numpy as np
 from gymnasium import spaces
 from pettingzoo import ParallelEnv
 
+from sb3_xrl.agents.borrowing import package_of
 from sb3_xrl.agents.sampling import choose
-from sb3_xrl.shapley.generators import Ambient, package_of
+from sb3_xrl.shapley.generators import Ambient
 from sb3_xrl.shapley.lanes import Move
 from sb3_xrl.shapley.policies import Actor, FunctionActor, Turn
 from sb3_xrl.shapley.simulation import layer_with, layers, simulate

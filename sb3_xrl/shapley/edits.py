@@ -16,9 +16,10 @@ import gymnasium as gym
 import numpy as np
 from stable_baselines3.common.base_class import BaseAlgorithm
 
+from sb3_xrl.agents.borrowing import package_of
 from sb3_xrl.agents.capture import CannotCapture, Capture, Copier
 from sb3_xrl.agents.surfaces import is_drawing_class
-from sb3_xrl.shapley.generators import GENERATORS, OPAQUE, names_in, package_of, walk
+from sb3_xrl.shapley.generators import GENERATORS, OPAQUE, names_in, walk
 from sb3_xrl.shapley.record import is_same
 
 Path = tuple[Any, ...]
@@ -114,7 +115,8 @@ class Edits:
                 self._survey()
             else:
                 self._has_stepped = True
-                self._remember()
+                self._copy_places()
+                self._small = _marked_again(self._small)
 
     def _collect(self, with_large: bool) -> None:
         changes = []
@@ -135,10 +137,19 @@ class Edits:
                 else:
                     changes.append(Change(path, "write", data))
         if with_large and self._has_stepped:
-            self._large = [(path, data, _mark(data)) for path, data, _ in self._large]
+            self._large = _marked_again(self._large)
             self._has_stepped = False
         if not changes:
             return
+        self._keep(changes)
+        large = self._large
+        self._survey()
+        if not with_large:  # those were not compared, so their older marks still count
+            older = {id(data): mark for _, data, mark in large}
+            self._large = [(path, data, older.get(id(data), mark)) for path, data, mark in self._large]
+
+    def _keep(self, changes: list[Change]) -> None:
+        """Note the changes, or for one that cannot be copied, why."""
         # What render() opened stays with its owner.
         changes = [change for change in changes if not self._is_for_drawing(change.value)]
         self._since_reset |= {change.path for change in changes}
@@ -153,11 +164,6 @@ class Edits:
                 )
         if copyable := [change for change in changes if change.path not in self._faults]:
             self._note(copyable)
-        large = self._large
-        self._survey()
-        if not with_large:  # those were not compared, so their older marks still count
-            older = {id(data): mark for _, data, mark in large}
-            self._large = [(path, data, older.get(id(data), mark)) for path, data, mark in self._large]
 
     def _note(self, changes: list[Change]) -> None:
         capture = Capture([change.value for change in changes], trust_hooks=True, links=self._paths)
@@ -184,11 +190,10 @@ class Edits:
                 else:
                     continue
                 (self._small if is_small else self._large).append(((*path, key), data, _mark(data)))
-        self._remember()
+        self._copy_places()
 
-    def _remember(self) -> None:
+    def _copy_places(self) -> None:
         self._before = [copy.copy(place) for _, _, place in self._places]
-        self._small = [(path, data, _mark(data)) for path, data, _ in self._small]
 
 
 @dataclass(frozen=True)
@@ -269,6 +274,10 @@ def _mark(data: Any) -> Any:
     if isinstance(data, np.ndarray):
         return data.tobytes()
     return data.copy() if isinstance(data, set) else _identities(list(_values(data)))
+
+
+def _marked_again(watched: list[tuple[Path, Any, Any]]) -> list[tuple[Path, Any, Any]]:
+    return [(path, data, _mark(data)) for path, data, _ in watched]
 
 
 def _identities(values: list[Any]) -> Any:

@@ -14,7 +14,7 @@ from pettingzoo.utils.wrappers import BaseParallelWrapper, BaseWrapper
 
 from sb3_xrl.agents.capture import Copier, environment_maker
 from sb3_xrl.agents.randomness import kept_global_random_state
-from sb3_xrl.basics.checks import require_count
+from sb3_xrl.basics.checks import whole_number
 from sb3_xrl.results import ShapleyValues
 from sb3_xrl.shapley.absence import check_known_no_ops
 from sb3_xrl.shapley.edits import Edits
@@ -93,7 +93,7 @@ class ShapleyExplainer:
     ) -> None:
         if restore not in WAYS:
             raise ValueError(f"restore must be one of {WAYS}; got {restore!r}.")
-        require_count(1, max_steps=max_steps)
+        self._max_steps = whole_number("max_steps", max_steps, 1)
         self._fastest_way = restore
         self.n_jobs = n_jobs
         self._team = Team(self.env, policy, absent, players, reward, deterministic, components)
@@ -102,7 +102,6 @@ class ShapleyExplainer:
         self._code = [*code_of(self.env), None if env is self.env else env]
         ambient = Ambient(self._code)
         self._live = Live(self.env, self._team, ambient)
-        self._max_steps = int(max_steps)
         if env is not self.env:
             with ambient.kept():
                 if make_scratch(env).unwrapped is self.env.unwrapped:
@@ -219,8 +218,7 @@ class ShapleyExplainer:
         """
         if states not in ("all", "initial"):
             raise ValueError(f"states must be 'all' or 'initial'; got {states!r}.")
-        require_count(1, n_episodes=n_episodes)
-        n_episodes = int(n_episodes)
+        n_episodes = whole_number("n_episodes", n_episodes, 1)
         Plan.choose(len(self.players), method, budget, tolerance)
         plan = Plan.choose(len(self.players), method, budget, default_budget=DEFAULT_BUDGET // 4)
         run = self._run("global", plan, tolerance, seed, options, states=states, n_episodes=n_episodes)
@@ -264,15 +262,14 @@ class ShapleyExplainer:
         options: dict | None = None,
         **more: Any,
     ) -> Run:
-        seed = int(np.random.default_rng().integers(2**31)) if seed is None else seed
-        require_count(0, seed=seed)
+        seed = int(np.random.default_rng().integers(2**31)) if seed is None else whole_number("seed", seed, 0)
         self._note_unused_environment()
         engine = self._engine(self._edits.apply_to(self._make))
         if scope != "state":
             more = {"options": _describe(options), **more}
             # What a function makes may keep state outside itself, which a copy would share with the live one.
             can_copy = self._live.start is not None and self._source is self.env
-            if can_copy and (make := truer_maker(engine, self.env, self._edits.are_any, int(seed), options)):
+            if can_copy and (make := truer_maker(engine, self.env, self._edits.are_any, seed, options)):
                 engine = self._engine(make)
             else:
                 self._edits.refuse_doubt()
@@ -282,7 +279,7 @@ class ShapleyExplainer:
             "method": plan.method,
             "budget": plan.budget,
             "tolerance": tolerance,
-            "seed": int(seed),
+            "seed": seed,
         }
         return Run(engine, plan, self._settings | own | more, self.n_jobs)
 

@@ -20,6 +20,7 @@ import torch as th
 from pettingzoo import AECEnv, ParallelEnv
 from stable_baselines3.common.base_class import BaseAlgorithm
 
+from sb3_xrl.agents.borrowing import package_of
 from sb3_xrl.agents.capture import compiled_bases
 
 GENERATORS = (np.random.BitGenerator, np.random.RandomState, random.Random, th.Generator)
@@ -138,10 +139,6 @@ def _is_foreign(kind: type) -> bool:
         return True
     packages = set(map(package_of, compiled_bases(kind)))
     return not issubclass(kind, (*GENERATORS, type)) and bool(packages - _LIBRARIES or packages & _DOORS)
-
-
-def package_of(kind: type) -> str:
-    return str(kind.__module__).partition(".")[0]
 
 
 def code_of(env: Any) -> list[Any]:

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from sb3_xrl.agents.borrowing import package_of
 from sb3_xrl.shapley.generators import Ambient
 from sb3_xrl.shapley.policies import BatchActor, FunctionActor
 from sb3_xrl.shapley.record import digest
@@ -43,9 +44,7 @@ class Recall:
                     questions.append(
                         Question(actor.function, partial(actor.function, name), copy.deepcopy(seen))
                     )
-                elif isinstance(actor, BatchActor) and not type(actor.policy).__module__.startswith(
-                    "sb3_xrl."
-                ):
+                elif isinstance(actor, BatchActor) and package_of(type(actor.policy)) != "sb3_xrl":
                     questions.append(Question(actor.policy, partial(actor.answer, name), copy.deepcopy(seen)))
         if step and not team.paid:
             rewards = [[[simulation.rewards.get(agent, 0.0)] for agent in range(len(team.ids))]]

@@ -8,9 +8,8 @@ from contextlib import ExitStack, contextmanager
 from typing import Any, NamedTuple
 
 import numpy as np
-import torch as th
 
-from sb3_xrl.agents import evaluating
+from sb3_xrl.agents.agent import evaluating, one_thread
 from sb3_xrl.shapley import generators, noise
 from sb3_xrl.shapley.direct import play_directly
 from sb3_xrl.shapley.estimators import Payoffs
@@ -91,9 +90,8 @@ class Engine:
             stack.enter_context(self.bench.ambient.kept())
             for model in self.team.models:
                 stack.enter_context(evaluating(model.policy))
-            stack.callback(th.set_num_threads, th.get_num_threads())
+            stack.enter_context(one_thread())
             stack.callback(self._release_slots)
-            th.set_num_threads(1)
             yield
 
     def steps(self) -> Iterator[int]:
