@@ -19,7 +19,7 @@ from stable_baselines3.common.base_class import BaseAlgorithm
 from sb3_xrl.agents.borrowing import package_of
 from sb3_xrl.agents.capture import CannotCapture, Capture, Copier
 from sb3_xrl.agents.surfaces import is_drawing_class
-from sb3_xrl.shapley.generators import GENERATORS, OPAQUE, names_in, walk
+from sb3_xrl.shapley.generators import GENERATORS, OPAQUE, named_globals, walk
 from sb3_xrl.shapley.record import is_same
 
 Path = tuple[Any, ...]
@@ -87,10 +87,9 @@ class Edits:
         core = self._env.unwrapped
         for _, _, place in self._places:
             for key, value in _items(place):
-                if type(value) is types.FunctionType:
-                    named = [value.__globals__.get(name) for name in names_in(value)[0]]
-                    if any(part is core for part in walk(named, in_code=True)):
-                        yield f"The environment's {key!r} reaches the live environment through a global variable"
+                named = named_globals(value) if type(value) is types.FunctionType else []
+                if named and any(part is core for part in walk(named, in_code=True)):
+                    yield f"The environment's {key!r} reaches the live environment through a global variable"
 
     def compare(self, rebuilt: Any) -> None:
         """Note the data and functions of the environment, for one that is built again from its arguments."""

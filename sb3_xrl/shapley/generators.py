@@ -215,7 +215,7 @@ def _parts(obj: Any, in_code: bool) -> list[Any]:
         bases = [base for base in obj.__mro__ if in_code and not _is_library(base.__module__)]
         return [value for base in bases for name, value in sorted(vars(base).items()) if name != "__dict__"]
     if isinstance(obj, types.FunctionType):
-        named = _named_globals(obj) if in_code else []
+        named = named_globals(obj) if in_code else []
         return [obj.__closure__, obj.__defaults__, obj.__kwdefaults__, *named]
     if in_code and isinstance(obj, AECEnv | ParallelEnv):
         # As in ``lambda agent, observation: env.action_space(agent).sample()``.
@@ -250,7 +250,7 @@ def _names_in_code(code: types.CodeType) -> tuple[list[str], list[str]]:
     return read, [name for each in codes for name in each.co_names]
 
 
-def _named_globals(function: types.FunctionType) -> list[Any]:
+def named_globals(function: types.FunctionType) -> list[Any]:
     """The globals that a function reads, and what it names inside the user's own modules."""
     read, names = names_in(function)
     values = [function.__globals__.get(name) for name in read]

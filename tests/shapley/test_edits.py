@@ -107,10 +107,13 @@ def test_an_edit_that_a_snapshot_leaves_out_counts_or_is_refused():
         team.explain()
 
 
-def test_a_function_that_names_the_live_environment_is_refused_before_it_runs():
+@pytest.mark.parametrize("name", ["plain", "script.plain"])
+def test_a_function_that_names_the_live_environment_is_refused_before_it_runs(name):
     team = ShapleyExplainer(env := Market(), act)
     team.reset(seed=0)
-    env.step = eval("lambda actions: plain(actions)", {"plain": env.step})
+    script = types.ModuleType("script")
+    script.plain = env.step
+    env.step = eval(f"lambda actions: {name}(actions)", {"plain": env.step, "script": script})
     with pytest.raises(ValueError, match="'step' reaches the live environment"):
         team.explain()
     assert env.time == 0
