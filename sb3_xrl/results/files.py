@@ -17,7 +17,7 @@ import numpy as np
 from sb3_xrl.basics.paths import atomic_path
 
 FORMAT = "sb3_xrl"
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 _METADATA = "metadata"
 _MOST_DEFLATE = 1_032  # the highest ratio that deflate can reach
 _EMPTY_ARRAY_SLACK = 2**20
