@@ -10,11 +10,11 @@ from typing import Any
 from gymnasium import spaces
 from stable_baselines3.common.vec_env import VecEnv, VecFrameStack, VecNormalize
 
+from sb3_xrl.agents.loading import load_model
 from sb3_xrl.agents.stepping import vectorized
 from sb3_xrl.cli import environments, zoo
 from sb3_xrl.cli.arguments import Output
 from sb3_xrl.cli.commands import EnvOptions
-from sb3_xrl.cli.models import load_model
 from sb3_xrl.decomposition import RDDQN, check_decomposition, decompose
 from sb3_xrl.decomposition.faithfulness import LEAST_EPISODES, UncheckableError
 from sb3_xrl.highlights import summarize

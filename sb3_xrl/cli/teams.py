@@ -10,10 +10,10 @@ from typing import Any
 
 import pettingzoo
 
+from sb3_xrl.agents.loading import load_model
 from sb3_xrl.basics.checks import require_count
 from sb3_xrl.cli import environments
 from sb3_xrl.cli.arguments import Output, pairs
-from sb3_xrl.cli.models import load_model
 from sb3_xrl.results import Result
 from sb3_xrl.shapley import ShapleyExplainer
 

@@ -10,8 +10,8 @@ from stable_baselines3.common.envs import BitFlippingEnv
 from stable_baselines3.common.vec_env import VecFrameStack, VecNormalize
 
 from sb3_xrl import RDDQN, load, summarize
+from sb3_xrl.agents.loading import load_model
 from sb3_xrl.cli.arguments import literal
-from sb3_xrl.cli.models import load_model
 from tests.worlds import MaskedMine, Painted, Pictures, mine, stakes_model, weights
 
 QUICK = "--episodes 5 --k 2"

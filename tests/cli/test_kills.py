@@ -10,8 +10,8 @@ import numpy as np
 import pytest
 
 from sb3_xrl import load
+from sb3_xrl.agents.loading import load_model
 from sb3_xrl.cli import main
-from sb3_xrl.cli.models import load_model
 from tests.worlds import stakes_model, weights
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs fork")

@@ -1,0 +1,142 @@
+"""Open saved models and ``VecNormalize`` statistics, also those from the days of ``gym`` and NumPy 1."""
+
+from __future__ import annotations
+
+import base64
+import io
+import json
+import os
+import pickle
+import re
+import warnings
+import zipfile
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+from stable_baselines3.common.vec_env import VecNormalize
+
+from sb3_xrl.agents.agent import load_to_act
+from sb3_xrl.agents.extras import require
+
+# The attributes that only an algorithm saves; the first match counts.
+_SIGNATURES = (
+    ({"_explained_zip"}, "sb3_xrl", "DecomposedCritic"),
+    ({"n_orders"}, "sb3_xrl", "SQDDPG"),
+    ({"bootstrap", "exploration_rate"}, "sb3_xrl", "RDDQN"),
+    ({"n_quantiles", "exploration_rate"}, "sb3_contrib", "QRDQN"),
+    ({"exploration_rate"}, "stable_baselines3", "DQN"),
+    ({"top_quantiles_to_drop_per_net"}, "sb3_contrib", "TQC"),
+    ({"target_entropy", "policy_delay"}, "sb3_contrib", "CrossQ"),
+    ({"target_entropy"}, "stable_baselines3", "SAC"),
+    ({"policy_delay"}, "stable_baselines3", "TD3"),  # also DDPG, which is TD3 with other settings
+    ({"n_delta"}, "sb3_contrib", "ARS"),
+    ({"cg_max_steps"}, "sb3_contrib", "TRPO"),
+    ({"MaskableActorCriticPolicy"}, "sb3_contrib", "MaskablePPO"),
+    ({"RecurrentActorCriticPolicy"}, "sb3_contrib", "RecurrentPPO"),
+    ({"clip_range"}, "stable_baselines3", "PPO"),
+    ({"vf_coef"}, "stable_baselines3", "A2C"),
+)
+# Only training needs these, and pickled functions do not survive a change of Python version.
+_TRAINING_ONLY = {
+    **dict.fromkeys(("learning_rate", "clip_range", "delta_std"), 0.0),
+    **dict.fromkeys(("lr_schedule", "clip_range_vf", "exploration_schedule", "delta_std_schedule")),
+    **dict.fromkeys(("action_noise", "replay_buffer_class", "replay_buffer_kwargs")),
+}
+_NEEDED_TO_ACT = ("policy_class", "policy_kwargs", "observation_space", "action_space")
+
+
+def load_model(path: str | os.PathLike[str]) -> Any:
+    """The model in an SB3 zip, ready to act. Its algorithm is recognised from the file."""
+    path = Path(path)
+    if not path.exists() and (zipped := path.with_name(f"{path.name}.zip")).exists():
+        path = zipped
+    try:
+        with zipfile.ZipFile(path) as archive:
+            saved = json.loads(archive.read("data"))
+    except (zipfile.BadZipFile, KeyError, ValueError) as error:
+        raise ValueError(
+            f"{path} is damaged, or is not a zip written by a model's save() ({error})."
+        ) from error
+    # SB3 takes these in place of what it would unpickle itself.
+    objects = {key: value for key, value in _TRAINING_ONLY.items() if key in saved}
+    for key, item in saved.items():
+        if key not in objects and isinstance(item, dict) and ":serialized:" in item:
+            try:
+                objects[key] = _Unpickler(base64.b64decode(item[":serialized:"]), path).load()
+            except (RuntimeError, TypeError, AttributeError) as error:
+                # SB3 warns and goes on without the item, which for these would give another policy.
+                if key in _NEEDED_TO_ACT:
+                    raise ValueError(
+                        f"Cannot read the {key} in {path} ({error}). Use the Python and the packages that "
+                        "saved it, or load it with SB3's custom_objects and save it again."
+                    ) from error
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "You are probably loading a")  # an old layout, which SB3 converts
+        return load_to_act(_algorithm(saved | objects, path), path, custom_objects=objects)
+
+
+def load_vecnormalize(path: str | os.PathLike[str]) -> VecNormalize:
+    """What ``VecNormalize.save`` wrote, around no environment: ``set_venv`` gives it one."""
+    complaint = f"{path} is damaged, or is not a file written by VecNormalize.save()"
+    try:
+        normalizer = _Unpickler(Path(path).read_bytes(), path).load()
+    except (pickle.UnpicklingError, EOFError, ValueError, LookupError) as error:
+        raise ValueError(f"{complaint} ({error}).") from error
+    if not isinstance(normalizer, VecNormalize):
+        raise ValueError(f"{complaint}: it holds a {type(normalizer).__name__}.")
+    # SB3 leaves these to set_venv. Without them it cannot be copied, and hasattr() recurses without end.
+    normalizer.class_attributes, normalizer.returns = {}, np.zeros(normalizer.num_envs)
+    return normalizer
+
+
+class _GymGenerator:
+    """Stands for the random generator that spaces held in gym 0.22 to 0.25."""
+
+    @staticmethod
+    def _generator_ctor(name: str = "MT19937", *_: Any) -> np.random.Generator:
+        return np.random.Generator(getattr(np.random, name)())
+
+
+class _GymMultiDiscrete(spaces.MultiDiscrete):
+    """Becomes Gymnasium's, which cannot read a state from before gym 0.20 by itself."""
+
+    def __setstate__(self, state: Any) -> None:
+        self.__class__ = spaces.MultiDiscrete  # type: ignore[assignment]
+        self.__setstate__({"_shape": state["nvec"].shape, **state})
+
+
+class _Unpickler(pickle.Unpickler):
+    """Finds classes where they live today. Gymnasium's spaces can read the state of gym's."""
+
+    def __init__(self, content: bytes, source: str | os.PathLike[str]) -> None:
+        super().__init__(io.BytesIO(content))
+        self._source = source
+
+    def find_class(self, module: str, name: str) -> Any:
+        if module == "gym.utils.seeding":
+            return _GymGenerator._generator_ctor if "." in name else _GymGenerator
+        if module == "gym.spaces.multi_discrete":
+            return _GymMultiDiscrete
+        if module.startswith("sb3_contrib."):
+            require("sb3_contrib")
+        module = re.sub(r"^gym\.spaces\b", "gymnasium.spaces", module)
+        module = re.sub(r"^numpy\.core\b", "numpy._core", module)
+        try:
+            return super().find_class(module, name)
+        except ModuleNotFoundError as error:
+            raise ImportError(
+                f"{self._source} needs {module}.{name} ({error}). Install it, or put its folder on PYTHONPATH."
+            ) from error
+
+
+def _algorithm(data: dict[str, Any], path: Path) -> Any:
+    # Two kinds of PPO differ from it by their policy alone.
+    marks = {*data, *(kind.__name__ for kind in data.get("policy_class", object).__mro__)}
+    for attributes, package, name in _SIGNATURES:
+        if attributes <= marks:
+            return getattr(require(package), name)
+    raise ValueError(
+        f"{path} is from an algorithm that sb3-xrl does not know. Load it in Python and call summarize()."
+    )
