@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import gymnasium as gym
@@ -12,10 +13,15 @@ COMPONENTS_KEY = "reward_components"
 NAMES_ATTRIBUTE = "reward_component_names"
 # Rewards pass through float32 in a VecEnv; this is well above that rounding.
 _TOLERANCE = 1e-5
+# The difference of two large float32 numbers, as in potential-based shaping, is rounded by far more than its own
+# size suggests. So a sum may also be off by this share of a typical step.
+_SHARE_OF_A_STEP = 1e-3
+# Until this many steps have shown what is typical, it is taken to be at least 1.
+_FIRST_STEPS = 10
 
 _OUTER_WRAPPER = (
-    "A wrapper outside RewardComponents that scales, clips or adds up rewards does this: "
-    "put RewardComponents outside it. To normalise rewards, use VecNormalize."
+    "A wrapper that scales, clips or adds up rewards does this: put RewardComponents outside it, with a mapping "
+    'that includes the change, or with remainder="other". To normalise rewards, use VecNormalize.'
 )
 
 
@@ -39,23 +45,53 @@ class Preset(NamedTuple):
     split: Callable[[Step], Mapping[str, float]]
 
 
-def check_sum(components: Mapping[str, float], reward: float, remedy: str | Callable[[], str]) -> None:
-    """Raise unless the components are finite and sum to the reward."""
-    total = sum(components.values())
-    if abs(total - reward) <= 1e-8:
-        return
-    if not math.isfinite(total + reward):
+@dataclass
+class SumHistory:
+    """Totals over one environment's steps, by which :func:`check_sum` tells rounding from a missing term."""
+
+    steps: int = 0
+    size: float = 0.0
+    gap: float = 0.0
+
+    def allows(self, gap: float, size: float) -> bool:
+        """Count a step. Rounding is small beside a typical step and cancels out; a missing term adds up."""
+        self.steps += 1
+        self.size += size
+        self.gap += gap
+        allowance = _SHARE_OF_A_STEP * max(self.size / self.steps, self.steps < _FIRST_STEPS)
+        return (
+            abs(gap) <= _TOLERANCE * size + allowance and abs(self.gap) <= _TOLERANCE * self.size + allowance
+        )
+
+
+def check_sum(
+    components: Mapping[str, float],
+    reward: float,
+    remedy: str | Callable[[], str],
+    history: SumHistory | None = None,
+) -> float:
+    """Raise unless the components are finite and sum to the reward, but for rounding.
+
+    :param history: the earlier steps; without it, only the rounding of this step's own numbers is allowed
+    :return: what the sum lacks
+    """
+    total, size = sum(components.values()), sum(map(abs, components.values()))
+    if not math.isfinite(gap := reward - total):
         raise ValueError(
             f"Rewards must be finite, but the reward is {reward} and its components are {dict(components)}."
         )
-    if abs(total - reward) > _TOLERANCE * sum(map(abs, components.values())):
+    is_rounding = history is not None and history.allows(gap, size)
+    if not is_rounding and abs(gap) > max(_TOLERANCE * size, 1e-8):
         raise ValueError(
             f"The reward components sum to {total:.8g}, but the reward is {reward:.8g}. "
             f"The components are {dict(components)}. {remedy() if callable(remedy) else remedy}"
         )
+    return gap
 
 
-def read_components(info: Mapping[str, Any], names: Sequence[str], reward: float) -> list[float]:
+def read_components(
+    info: Mapping[str, Any], names: Sequence[str], reward: float, history: SumHistory | None = None
+) -> list[float]:
     """A step's components in the order of ``names``, checked against its reward. Absent ones count as 0."""
     components = info.get(COMPONENTS_KEY, {})
     for name in components:
@@ -64,5 +100,5 @@ def read_components(info: Mapping[str, Any], names: Sequence[str], reward: float
                 f"info[{COMPONENTS_KEY!r}] holds {name!r}, which is not among the components {tuple(names)}. "
                 f"Fix its spelling, or list it in the environment's {NAMES_ATTRIBUTE}."
             )
-    check_sum(components, reward, _OUTER_WRAPPER)
+    check_sum(components, reward, _OUTER_WRAPPER, history)
     return [components.get(name, 0.0) for name in names]

@@ -10,12 +10,25 @@ import gymnasium as gym
 
 from sb3_xrl.rewards.contract import NAMES_ATTRIBUTE
 
+VEC_ENV_ADVICE = (
+    "make_vec_env(..., wrapper_class=RewardComponents), "
+    'with any arguments in wrapper_kwargs={"components": ...}'
+)
+
 
 def checked_names(names: Iterable[str], what: str) -> tuple[str, ...]:
     """The names as a tuple, if they are distinct strings."""
     checked = () if isinstance(names, str) else tuple(names)
     if not checked or not all(isinstance(n, str) for n in checked) or len(set(checked)) < len(checked):
         raise ValueError(f"{what} must be one or more distinct strings; got {names!r}.")
+    return checked
+
+
+def checked_action_names(names: Iterable[str], space: gym.Space, what: str) -> tuple[str, ...]:
+    """The names as a tuple, if there is one for each action."""
+    checked = checked_names(names, what)
+    if not isinstance(space, gym.spaces.Discrete) or len(checked) != space.n:
+        raise ValueError(f"{what} must name each action of a Discrete space; got {checked} for {space}.")
     return checked
 
 
@@ -27,7 +40,7 @@ def component_names(env: Any) -> tuple[str, ...]:
             "This environment reports no reward components. Wrap it:\n"
             "    env = RewardComponents(env)  # highway-env and MO-Gymnasium\n"
             '    env = RewardComponents(env, {"fuel": "key_in_info", "goal": lambda step: ...})  # any other\n'
-            "or, with several environments, make_vec_env(..., wrapper_class=RewardComponents)."
+            f"For several environments, use {VEC_ENV_ADVICE}."
         )
     return checked_names(names, NAMES_ATTRIBUTE)
 
@@ -55,7 +68,7 @@ def action_names(env: Any) -> tuple[str, ...] | None:
     if isinstance(inner, gym.Env):
         names = _names_in_layers(inner)
     else:  # in another process, the order of the wrappers is out of sight
-        names = None if any(env.env_is_wrapped(gym.ActionWrapper)) else _attribute(env, "action_names")
+        names = None if any(env.env_is_wrapped(gym.ActionWrapper)) else _names_in_worker(env)
     if names is None or len(set(names)) != env.action_space.n:
         return None
     return tuple(map(str, names))
@@ -82,6 +95,16 @@ def _names_in_layers(env: gym.Env) -> Sequence[str] | None:
     ):  # highway-env
         return [actions[index] for index in sorted(actions)]
     return None
+
+
+def _names_in_worker(env: Any) -> Sequence[str] | None:
+    if (names := _attribute(env, "action_names")) is not None:
+        return names
+    if env.has_attr("get_action_meanings"):
+        return env.env_method("get_action_meanings", indices=[0])[0]
+    # Only MiniGrid's are fetched: an attribute that cannot be pickled would kill the worker.
+    actions = _attribute(env, "actions") if env.has_attr("agent_view_size") else None
+    return list(actions.__members__) if isinstance(actions, EnumMeta) else None
 
 
 def _attribute(env: Any, name: str) -> Any:

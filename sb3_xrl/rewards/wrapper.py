@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
 
 from sb3_xrl.rewards import names as env_names
-from sb3_xrl.rewards.contract import COMPONENTS_KEY, NAMES_ATTRIBUTE, Preset, Step, check_sum
+from sb3_xrl.rewards.contract import COMPONENTS_KEY, NAMES_ATTRIBUTE, Preset, Step, SumHistory, check_sum
 from sb3_xrl.rewards.highway import highway_preset
 from sb3_xrl.rewards.mapping import MappedComponents, Source
 from sb3_xrl.rewards.vector import WeightedObjectives
@@ -25,7 +26,8 @@ class RewardComponents(gym.Wrapper, gym.utils.RecordConstructorArgs):
     :param components: each component's name, mapped to a key of ``info`` (0 on steps without it) or to a
         function of the :class:`Step`. Not needed for highway-env, MO-Gymnasium, or an environment that
         fills ``info["reward_components"]`` itself
-    :param remainder: the name of one more component, which takes what is left of the reward
+    :param remainder: the name of one more component, which takes what is left of the reward; all of it,
+        if no other is known
     :param weights: for a vector reward, each objective's weight; 1 by default
     :param names: for a vector reward, each objective's name
     :param action_names: the actions' names, where the environment has none
@@ -44,7 +46,7 @@ class RewardComponents(gym.Wrapper, gym.utils.RecordConstructorArgs):
         if not isinstance(env, gym.Env):
             raise TypeError(
                 f"RewardComponents wraps one Gymnasium environment, not a {type(env).__name__}. "
-                "For several, use make_vec_env(..., wrapper_class=RewardComponents)."
+                f"For several, use {env_names.VEC_ENV_ADVICE}."
             )
         gym.utils.RecordConstructorArgs.__init__(
             self,
@@ -56,7 +58,7 @@ class RewardComponents(gym.Wrapper, gym.utils.RecordConstructorArgs):
             _disable_deepcopy=True,
         )
         gym.Wrapper.__init__(self, env)
-        self._names, self._split = _choose_split(env, components, weights, names)
+        self._names, self._split = _choose_split(env, components, weights, names, remainder is not None)
         self._remainder = remainder
         if isinstance(self._split, WeightedObjectives):
             weighting = (
@@ -67,15 +69,17 @@ class RewardComponents(gym.Wrapper, gym.utils.RecordConstructorArgs):
             self._names if remainder is None else (*self._names, remainder),
             "The components and the remainder",
         )
-        self.action_names = env_names.action_names(env)
-        if action_names is not None:
-            self.action_names = env_names.checked_names(action_names, "action_names")
-            if len(self.action_names) != getattr(env.action_space, "n", None):
-                raise ValueError(
-                    f"action_names must name each action of {env.action_space}; got {action_names}."
-                )
+        self.action_names = (
+            env_names.action_names(env)
+            if action_names is None
+            else env_names.checked_action_names(action_names, env.action_space, "action_names")
+        )
         self._keeps_observations = components is not None and any(map(callable, components.values()))
         self._observation: Any = None
+
+    @cached_property
+    def _history(self) -> SumHistory:
+        return SumHistory()
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict]:
         observation, info = self.env.reset(seed=seed, options=options)
@@ -96,7 +100,10 @@ class RewardComponents(gym.Wrapper, gym.utils.RecordConstructorArgs):
             reward = self._scalarize(np.asarray(reward), components)
         if self._remainder is not None:
             components[self._remainder] = float(reward) - sum(components.values())
-        check_sum(components, float(reward), self._remedy)
+        rounding = check_sum(components, float(reward), self._remedy, self._history)
+        if abs(rounding) > 1e-6 * abs(reward):
+            # Whoever reads the components later may not have seen the steps that excuse it.
+            components[max(components, key=lambda name: abs(components[name]))] += rounding
         self._keep(observation)
         return observation, reward, terminated, truncated, {**info, COMPONENTS_KEY: components}
 
@@ -130,8 +137,11 @@ def _choose_split(
     components: Mapping[str, Source] | None,
     weights: Sequence[float] | None,
     names: Sequence[str] | None,
+    has_remainder: bool,
 ) -> Preset:
     vector_arguments = weights is not None or names is not None
+    if has_remainder and components == {} and not vector_arguments:
+        return Preset((), _no_components)
     if components is not None:
         if vector_arguments:
             raise ValueError("Pass either a mapping of components, or weights= and names=, not both.")
@@ -141,14 +151,22 @@ def _choose_split(
         return Preset(env_names.component_names(env), _reported_components)
     if vector_arguments or env.has_wrapper_attr("reward_space"):
         objectives = WeightedObjectives(env, weights, names)
+        objectives.sum_below_monitor(env)
         return Preset(objectives.names, objectives)
     if (preset := highway_preset(env)) is not None:
         return preset
+    if has_remainder:
+        return Preset((), _no_components)
     raise ValueError(
         f"RewardComponents does not know how {env.unwrapped} makes up its reward. Map each component's name "
         "to a key of info or to a function of the step:\n"
-        '    RewardComponents(env, {"fuel": "fuel_cost", "goal": lambda step: 10.0 * step.terminated})'
+        '    RewardComponents(env, {"fuel": "fuel_cost", "goal": lambda step: 10.0 * step.terminated})\n'
+        'Or pass remainder="reward" for one component that holds it all.'
     )
+
+
+def _no_components(_: Step) -> dict[str, float]:
+    return {}
 
 
 def _reported_components(step: Step) -> dict[str, float]:
