@@ -22,6 +22,12 @@ TASKS = {
     "Acrobot": (lambda: RewardComponents(gym.make("Acrobot-v1"), SWING), 0.99),
 }
 
+
+def errors(trust):
+    worst = trust.relative_error.argmax()
+    return f"bias {trust.relative_bias:.1%}, worst bar {trust.components[worst]} {trust.relative_error[worst]:.0%}"
+
+
 if __name__ == "__main__":
     th.set_num_threads(1)
     for driver in DRIVERS:
@@ -30,7 +36,7 @@ if __name__ == "__main__":
             100_000
         )
         trust = check_decomposition(model, roads, 1_000, seed=10_000)
-        print(f"{driver}: bias {trust.relative_bias:.1%}. {trust}", flush=True)
+        print(f"{driver}: {errors(trust)}. {trust}", flush=True)
     for name, (make, gamma) in TASKS.items():
         model = PPO(
             "MlpPolicy", make_vec_env(make, 8), n_steps=128, batch_size=256, gamma=gamma, seed=0
@@ -39,4 +45,4 @@ if __name__ == "__main__":
         critic = decompose(model, make())
         seconds = time.perf_counter() - start
         trust = check_decomposition(critic, make_vec_env(make, 20), 200, seed=10_000)
-        print(f"{name}, gamma {gamma}: {seconds:.0f} s, bias {trust.relative_bias:.1%}. {trust}", flush=True)
+        print(f"{name}, gamma {gamma}: {seconds:.0f} s, {errors(trust)}. {trust}", flush=True)

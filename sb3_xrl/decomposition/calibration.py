@@ -1,4 +1,4 @@
-"""Statistics of predictions against returns, as pure functions of arrays."""
+"""Returns, and the statistics of differences between actions, as pure functions of arrays."""
 
 from __future__ import annotations
 
@@ -6,13 +6,14 @@ import itertools
 from typing import Any
 
 import numpy as np
-from scipy import linalg, special  # scipy.stats and scipy.signal would take half a second to import
+from scipy import special  # scipy.stats and scipy.signal would take half a second to import
+
+from sb3_xrl.results.bar_errors import LEAST_EVENTS, mean_and_interval, size_interval
+from sb3_xrl.results.bar_errors import compare as compare
 
 # States are left out where a time limit would give the model's own estimate more weight than this.
 _MOST_TAIL_WEIGHT = 0.05
-# A small component is judged against this share of all returns, since nobody can read a smaller bar.
-_LEAST_SCALE = 0.2
-_LEAST_REPLAYS, _LEAST_EVENTS = 10, 5
+_LEAST_REPLAYS = 10
 
 
 def discounted_returns(rewards: np.ndarray, tail: np.ndarray, gamma: float) -> np.ndarray:
@@ -31,42 +32,6 @@ def usable_steps(time_limit: int, gamma: float) -> int:
     """
     far_enough = gamma ** (time_limit - np.arange(time_limit)) <= _MOST_TAIL_WEIGHT
     return max(int(far_enough.sum()), (time_limit + 1) // 2)
-
-
-def compare(
-    predicted: np.ndarray, realised: np.ndarray, episode: np.ndarray, tail_weight: float, tolerance: float
-) -> dict[str, Any]:
-    """The statistics of ``Faithfulness``, for rows sorted by episode.
-
-    A faithful head's residual has mean 0 given anything known in the state. So it is projected on features
-    of the predictions: a bias, a wrong slope or curve, and a swap between heads all show in that projection.
-    """
-    residuals = predicted - realised
-    # Where the model's estimate ends a return, that share of its error cancels.
-    errors = residuals / (1 - tail_weight)
-    bias, bias_margin = _mean_and_margin(errors, episode)
-    square, square_margin = _mean_and_margin(residuals**2, episode)
-    systematic = np.array(
-        [
-            _projection(_basis(predicted, head) * error[:, None], episode)
-            for head, error in enumerate(errors.T)
-        ]
-    )
-    # The bias is a part of the systematic error, and its own interval is the tighter one.
-    systematic[:, 1] = np.maximum(systematic[:, 1], np.abs(bias) - bias_margin)
-    systematic[:, 0] = np.maximum(systematic[:, 0], systematic[:, 1])
-    sizes = np.sqrt(((predicted - errors) ** 2).mean(axis=0))
-    sides = np.array([-1.0, 1.0])
-    return {
-        "bias": bias,
-        "bias_interval": bias[:, None] + sides * bias_margin[:, None],
-        "rmse": np.sqrt(square),
-        "rmse_interval": np.sqrt(np.maximum(square[:, None] + sides * square_margin[:, None], 0)),
-        "systematic_error": systematic[:, 0],
-        "systematic_error_interval": systematic[:, 1:],
-        "own_allowed_error": tolerance * sizes,
-        "allowed_error": tolerance * np.maximum(sizes, _LEAST_SCALE * sizes.sum()),
-    }
 
 
 def compare_differences(predicted: np.ndarray, realised: np.ndarray, tails: np.ndarray) -> dict[str, Any]:
@@ -92,48 +57,17 @@ def compare_differences(predicted: np.ndarray, realised: np.ndarray, tails: np.n
     # be all that a prediction stands for, and by the rule of three it takes 300 to rule that out.
     is_rare = (
         np.count_nonzero(np.abs(realised - tails) > 1e-3 * np.abs(predicted).mean(axis=0), axis=0)
-        < _LEAST_EVENTS
+        < LEAST_EVENTS
     )
     unseen = 300 / count * (predicted[:, is_rare] ** 2).sum() / (predicted**2).sum()
     slope = 1 + products.sum() / squares.sum()
-    missed, missed_margin = np.divide(
-        _mean_and_margin(errors, np.arange(count)), np.abs(predicted).sum() / count
-    )
+    missed = size_interval(mean_and_interval(errors, np.arange(count))[1]) / (np.abs(predicted).sum() / count)
+    chief = np.arange(count), np.abs(predicted).argmax(axis=1)
+    expected, real = (predicted - tails)[chief], (realised - tails)[chief]
     return {
         "n_contrasts": count,
         "contrast_slope": float(slope),
         "contrast_interval": (float(slope - margin), float(slope + margin + unseen)),
-        "contrast_bias_interval": (
-            float((np.abs(missed) - missed_margin).max().clip(min=0)),
-            float((np.abs(missed) + missed_margin).max()),
-        ),
+        "contrast_bias_interval": tuple(missed.max(axis=0).tolist()),
+        "n_contrasts_unmet": int((real * expected < 0.1 * expected**2).sum()),
     }
-
-
-def _basis(predicted: np.ndarray, head: int) -> np.ndarray:
-    """Orthonormal features of the states: all heads' predictions, and in which fifth one head ranks them."""
-    fifth = np.searchsorted(np.quantile(predicted[:, head], [0.2, 0.4, 0.6, 0.8]), predicted[:, head])
-    features = np.column_stack([np.eye(5)[fifth], predicted / (np.abs(predicted).max() or 1.0)])
-    return linalg.orth(features, rcond=1e-4) * np.sqrt(len(features))
-
-
-def _deviations(values: np.ndarray, episode: np.ndarray) -> tuple[np.ndarray, np.ndarray, float]:
-    """The mean, rows whose Gram matrix is its cluster-robust covariance, and Student's 97.5% quantile."""
-    mean = values.mean(axis=0)
-    sums = np.add.reduceat(values - mean, np.unique(episode, return_index=True)[1], axis=0)
-    count = len(sums)
-    return mean, sums * np.sqrt(count / (count - 1)) / len(values), special.stdtrit(count - 1, 0.975)
-
-
-def _mean_and_margin(values: np.ndarray, episode: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    mean, deviations, quantile = _deviations(values, episode)
-    return mean, quantile * np.linalg.norm(deviations, axis=0)
-
-
-def _projection(products: np.ndarray, episode: np.ndarray) -> tuple[float, float, float]:
-    """The length of the mean of ``products``, less what noise adds to it, and its interval."""
-    coefficients, deviations, quantile = _deviations(products, episode)
-    length, noise = float(np.linalg.norm(coefficients)), float(np.linalg.norm(deviations))
-    estimate = float(np.sqrt(max(length**2 - noise**2, 0.0)))
-    widest = float(np.linalg.norm(deviations, ord=2))
-    return estimate, max(length - quantile * noise, 0.0), estimate + quantile * widest

@@ -43,7 +43,7 @@ def check_decomposition(
     :param env: an environment with the model's reward components, plain or vectorised
     :param n_episodes: how many episodes to run; at least 5
     :param seed: episode ``e`` starts from ``reset(seed=seed + e)``
-    :param tolerance: the systematic error allowed, as a share of the size of the component's returns
+    :param tolerance: the systematic error allowed, as a share of the size of the component's expected returns
     :param max_steps: cut episodes after this many steps; without it, 30,000 steps are an error
     :param progress_bar: show progress
     """
@@ -67,13 +67,16 @@ def check_decomposition(
         plain = trials.run("Checking the bars")
         predicted, realised, episode, step, tail_weight = _judged_states(plain, model.gamma)
         contrasts = _check_differences(trials, plain, step)
+    peaks = np.array(
+        [np.abs(trial.rewards[: len(trial)]).max(axis=0) for trial in plain.values() if len(trial)]
+    )
     return Faithfulness(
         components=model.components,
         predicted=predicted,
         realised=realised,
         episode=episode,
         tail_weight=tail_weight,
-        **calibration.compare(predicted, realised, episode, tail_weight, tolerance),
+        **calibration.compare(predicted, realised, episode, tail_weight, tolerance, peaks),
         **contrasts,
         settings={
             "n_episodes": n_episodes,
@@ -115,7 +118,7 @@ def _judged_states(
         raise UncheckableError(
             "Episodes are cut after one step, so no return can be measured. Use longer ones."
         )
-    has_limit = any(trial.is_cut and len(trial) >= limit - 1 for trial in trials.values())
+    has_limit = any(trial.is_cut and len(trial) == limit for trial in trials.values())
     most = calibration.usable_steps(limit, gamma) if has_limit else None
     rows = []
     for number, trial in sorted(trials.items()):
@@ -130,6 +133,8 @@ def _judged_states(
         )
         rows.append([column[:most] for column in columns])
     predicted, realised, episode, step, weight = map(np.concatenate, zip(*rows, strict=True))
+    if episode[0] == episode[-1]:
+        raise UncheckableError("Only one episode lasts beyond its first step. Use more or longer ones.")
     if weight.mean() > 0.99:
         raise UncheckableError(
             f"With gamma={gamma}, almost all of each return lies beyond the time limit, so there is nothing "

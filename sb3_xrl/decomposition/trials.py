@@ -52,6 +52,18 @@ class Trial:
         return same_past and step < len(self) and self.actions[step] != other.actions[step]
 
 
+def _cut_alike(trials: list[Trial]) -> None:
+    """At the time limit, let the last prediction stand also for episodes that ended on that very step.
+
+    That prediction includes the step's risk. To keep the real reward where it struck would count it twice.
+    """
+    limit = max((len(trial.rewards) for trial in trials), default=0)
+    longest = [trial for trial in trials if len(trial.rewards) == limit]
+    if any(trial.is_cut for trial in longest):
+        for trial in longest:
+            trial.is_cut = True
+
+
 @dataclass
 class Trials:
     """Runs a model's episodes, the same ones each time."""
@@ -75,6 +87,7 @@ class Trials:
             for steps in in_batches(self._play(rounds, detours or {}, trials)):
                 self._predict(steps, trials)
                 bar.update(int(steps.done.sum()))
+        _cut_alike(list(trials.values()))
         return dict(trials)
 
     def _play(

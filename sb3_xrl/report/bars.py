@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import matplotlib as mpl
@@ -16,6 +16,7 @@ from matplotlib.text import Text
 
 from sb3_xrl.report import style
 from sb3_xrl.results import Decomposition
+from sb3_xrl.results.wording import LEARNED_LABEL
 
 _MOST_GROUPED_BARS = 48
 _LEGEND_ROWS = 12
@@ -30,16 +31,21 @@ def stack_starts(values: np.ndarray) -> np.ndarray:
 @contextmanager
 def drawing_on(ax: Axes | None, size: tuple[float, float]) -> Iterator[Axes]:
     """The user's axes, or those of a new pyplot figure, under settings that keep names as text."""
-    with mpl.rc_context(style.plot_settings()):
+    with ExitStack() as on_error, ExitStack() as settings:
         if ax is None:
             from matplotlib import pyplot
 
-            ax = pyplot.subplots(figsize=size, layout="constrained")[1]
+            # The first figure loads the backend. A notebook's then sets rcParams, which rc_context would undo.
+            figure = pyplot.figure(figsize=size, layout="constrained")
+            on_error.callback(pyplot.close, figure)
+        settings.enter_context(mpl.rc_context(style.plot_settings()))
+        ax = figure.add_subplot() if ax is None else ax
         # The titles and labels of the user's own axes were made under the user's settings.
         titles = [child for child in ax.get_children() if isinstance(child, Text) and child not in ax.texts]
         for label in (ax.xaxis.label, ax.yaxis.label, *titles):
             label.set(parse_math=False, usetex=False, fontfamily=mpl.rcParams["font.family"])
         yield ax
+        on_error.pop_all()
 
 
 def tidy(ax: Axes) -> None:
@@ -110,7 +116,8 @@ class BarChart:
         low, high = min(ends.min(), 0), max(ends.max(), 0)
         margin = 0.06 * (high - low) or 1.0
         ax.set(xlim=(-0.5, n_actions - 0.5), ylim=(low - margin, high + margin))
-        ax.set_ylabel("value, relative to the mean action" if relative else "expected discounted return")
+        quantity = "expected return, less the mean" if relative else "expected discounted return"
+        ax.set_ylabel(f"{quantity}\n{LEARNED_LABEL}")
         slant: dict[str, Any] = (
             {"rotation": 40, "ha": "right", "rotation_mode": "anchor"} if _slanted(why) else {}
         )

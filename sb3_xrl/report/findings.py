@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from sb3_xrl.results import Clip, Contrast, Decomposition, Faithfulness, Result, ShapleyValues, Summary
+from sb3_xrl.results.wording import UNMEASURED, listed
 
-# A player adds nothing if its whole interval lies within this share of the largest value.
+# A player adds nothing if its whole interval lies within this share of the largest value that is shown.
 _NEGLIGIBLE = 0.05
-_MOST_NAMES = 5
 
 
 class Finding(NamedTuple):
@@ -33,8 +33,9 @@ def findings(results: Sequence[Result]) -> Iterator[Finding]:
             case Summary(clips=(first, *_)) if result.method != "frequency":
                 yield Finding(
                     "When it matters",
-                    f"The most important moment found among {result.n_states:,} states is step {first.step} of "
-                    f"episode {first.episode}. There the agent takes {first.action_name}.",
+                    f"Of {result.n_states:,} states, step {first.step} of episode {first.episode} has the highest "
+                    f"importance ({result.measure}). There the agent takes {first.action_name}. What another "
+                    "action would have changed is unmeasured.",
                 )
             case Summary():
                 yield Finding(
@@ -42,16 +43,18 @@ def findings(results: Sequence[Result]) -> Iterator[Finding]:
                     f"The clips show {len(result.clips)} random states out of {result.n_states:,}.",
                 )
             case Contrast():
-                yield Finding("Why this action", str(result))
+                yield Finding("What it expects", str(result))
             case Faithfulness():
-                yield _trust(result)
-                is_wrong = result.contrast_verdict == "unfaithful"
-                yield Finding("How far to trust “why not”", result.about_contrasts, is_wrong)
+                yield Finding("How far to trust it", result.about_bars, not result.bars_confirmed)
+                is_doubtful = result.contrast_verdict != "faithful"
+                yield Finding("How far to trust “why not”", result.about_contrasts, is_doubtful)
             case ShapleyValues():
                 yield _credit(result)
     if has_bars and not any(isinstance(result, Faithfulness) for result in results):
         yield Finding(
-            "How far to trust it", "The bars are estimates, and this report holds no check of them.", True
+            "How far to trust it",
+            "The bars are what a network expects, and this report holds no check of them.",
+            True,
         )
 
 
@@ -78,51 +81,61 @@ def _priorities(states: list[Decomposition]) -> Finding:
         f"from {names[largest]} ({abs(expected[largest]) / np.abs(expected).sum():.0%} of all parts)."
     )
     if stakes.any():
-        text += f" Its actions differ most in {names[stakes.argmax()]}."
-    return Finding("What it cares about", text)
+        text += f" It expects its actions to differ most in {names[stakes.argmax()]}."
+    return Finding("What it cares about", f"{text} {UNMEASURED}")
 
 
-def _trust(trust: Faithfulness) -> Finding:
-    text = trust.about_bars
-    if np.isfinite(trust.relative_bias):
-        episodes = len(np.unique(trust.episode))
-        text += f" Over {episodes:,} episodes, their averages are off by {trust.relative_bias:.1%}."
-    return Finding("How far to trust it", text, not trust.faithful)
+def known_margins(credit: ShapleyValues) -> np.ndarray:
+    """The margins, with NaN where the error is unknown. Samples that never varied do not show that it is 0."""
+    return np.where(np.isfinite(credit.margin) & (credit.exact | (credit.margin > 0)), credit.margin, np.nan)
+
+
+def about_unknown_errors(credit: ShapleyValues) -> str:
+    """A caveat that names the players whose values have no interval; empty if there are none."""
+    unknown = np.isnan(known_margins(credit)).reshape(-1, len(credit.players))
+    names = listed(
+        str(player) for player, steps in zip(credit.players, unknown.T, strict=True) if steps.any()
+    )
+    if not names:
+        return ""
+    where = f" at {unknown.any(axis=1).sum()} of {len(unknown)} steps" if credit.scope == "episode" else ""
+    return f"The error is unknown for {names}{where}: a value without an interval may be far off."
 
 
 def _credit(credit: ShapleyValues) -> Finding:
-    values, margins = credit.values, credit.margin
+    values, margins, known = credit.values, credit.margin, known_margins(credit)
     topic = {"global": "Who earns it, overall", "state": "Who earns it, here"}.get(credit.scope)
     if topic is None:
-        topic, values, margins = "Who earns it, in one episode", values[0], margins[0]
+        topic, values, margins, known = "Who earns it, in one episode", values[0], margins[0], known[0]
     players = np.array([str(player) for player in credit.players])
     best = int(values.argmax())
-    if np.isnan(margins).any():
+    if not np.isfinite(values + margins).all():
         text = (
             "The error of these values is unknown, so they rank no one. Use more episodes or a larger budget."
         )
         return Finding(topic, text, True)
     # The sum of two margins bounds the margin of their difference, however the errors are correlated.
     level = values + margins >= values[best] - margins[best] - 1e-9 * abs(values[best])
-    idle = np.abs(values) + margins <= _NEGLIGIBLE * np.abs(values).max()
+    idle = np.abs(values) + known <= _NEGLIGIBLE * (np.abs(values) - margins).max()
+    unseen = np.isnan(known) & (values == 0)
     harmful = (values + margins < 0) & ~idle
     if not (values - margins > 0).any():
         sentences = ["No player is shown to add to the team's return."]
     elif level.sum() == 1:
         share = values[best] / values.clip(min=0).sum()
-        sentences = [f"{players[best]} carries the team most, with {share:.0%} of the positive credit."]
+        about = "" if credit.exact else "an estimated "
+        sentences = [
+            f"{players[best]} carries the team most, with {about}{share:.0%} of the positive credit."
+        ]
     else:
-        sentences = [f"No one player is shown to lead: {_listed(players[level])} cannot be told apart."]
+        sentences = [f"No one player is shown to lead: {listed(players[level])} cannot be told apart."]
     if idle.any():
-        sentences.append(f"{_listed(players[idle])} {'adds' if idle.sum() == 1 else 'add'} next to nothing.")
+        sentences.append(f"{listed(players[idle])} {'adds' if idle.sum() == 1 else 'add'} next to nothing.")
     if harmful.any():
         verb = "acts" if harmful.sum() == 1 else "act"
-        sentences.append(f"On average, the return is lower when {_listed(players[harmful])} {verb}.")
-    return Finding(topic, " ".join(sentences))
-
-
-def _listed(names: Iterable[str]) -> str:
-    names = list(names)
-    if len(names) > _MOST_NAMES:
-        names[_MOST_NAMES - 1 :] = [f"{len(names) - _MOST_NAMES + 1} others"]
-    return " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
+        sentences.append(f"On average, the return is lower when {listed(players[harmful])} {verb}.")
+    if unseen.any():
+        sentences.append(
+            f"These rollouts show no effect of {listed(players[unseen])}, but do not rule out a rare one."
+        )
+    return Finding(topic, " ".join(sentences), bool(unseen.any()))

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import jinja2
 
 from sb3_xrl.basics.paths import atomic_path
-from sb3_xrl.report.findings import findings
+from sb3_xrl.report.findings import about_unknown_errors, findings
 from sb3_xrl.report.views import Views, thumbnail_uri, video_uri
 from sb3_xrl.results import Result
 
@@ -99,6 +99,8 @@ def _template() -> jinja2.Template:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.globals.update(video_uri=video_uri, thumbnail_uri=thumbnail_uri)
+    environment.globals.update(
+        video_uri=video_uri, thumbnail_uri=thumbnail_uri, about_unknown_errors=about_unknown_errors
+    )
     environment.filters["number"] = "{:.3g}".format
     return environment.get_template("report.html")

@@ -12,7 +12,9 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from sb3_xrl.report import bars, style
+from sb3_xrl.report.findings import known_margins
 from sb3_xrl.results import Clip, Contrast, Decomposition, Faithfulness, Result, ShapleyValues, Summary
+from sb3_xrl.results.wording import LEARNED_LABEL
 
 
 def plot(result: Result, ax: Axes | None = None, **options: Any) -> Figure:
@@ -48,7 +50,7 @@ def _size(result: Result) -> tuple[float, float]:
             rows, columns = _grid(len(result.components), 5)
             return max(2.6 * columns, 3.2), 2.8 * rows
         case Contrast():
-            return 7, 1.6 + 0.32 * len(result.difference)
+            return 7, 2.0 + 0.32 * len(result.difference)
         case ShapleyValues(scope="episode"):
             return 6.5 + 1.2 * math.ceil(len(result.players) / 12), 3.6
         case ShapleyValues():
@@ -100,8 +102,9 @@ def _(contrast: Contrast, ax: Axes) -> None:
         )
     _finish_rows(ax, list(contrast.difference))
     ax.margins(x=0.2)
-    ax.set_xlabel(style.wrapped(f"← favours {contrast.other}   |   favours {contrast.action} →", 80))
-    ax.set_title(style.wrapped(contrast, 78, 4), loc="left", fontsize=9)
+    sides = style.wrapped(f"← favours {contrast.other}   |   favours {contrast.action} →", 80)
+    ax.set_xlabel(f"{sides}\ndifference in expected return {LEARNED_LABEL}")
+    ax.set_title(style.wrapped(contrast, 78, 5), loc="left", fontsize=9)
 
 
 @_draw.register
@@ -138,21 +141,19 @@ def _(trust: Faithfulness, ax: Axes) -> None:
         panel.fill_between(span, span - allowed, span + allowed, color="#eef0f4", linewidth=0)
         panel.plot(span, span, color=style.FAINT, linewidth=0.8)
         panel.plot(*points, "o", color=style.colour(index), markersize=5)
-        panel.set(xlim=span, ylim=span, xlabel="predicted", ylabel="realised")
+        panel.set(xlim=span, ylim=span, xlabel="expected", ylabel="followed")
         panel.set_title(f"{style.wrapped(name, 26, 2)}: {trust.verdicts[name]}", fontsize=9)
         bars.tidy(panel)
 
 
 @_draw.register
 def _(credit: ShapleyValues, ax: Axes, normalized: bool = False, by_component: bool = False) -> None:
-    values, margins = credit.values, credit.margin
+    values, margins = credit.values, known_margins(credit)
     if normalized:
         norm = np.abs(values).sum(axis=-1, keepdims=True)
         values, margins = credit.normalized, margins / np.where(norm > 0, norm, 1)
     label = "share of the credit" if normalized else "Shapley value"
-    label += ", with 95% intervals" if (margins > 0).any() else ""
-    if np.isnan(margins).any():
-        label += "\n(error unknown where none is drawn)"
+    label += about_intervals(margins)
     if by_component and (credit.component_values is None or credit.scope == "episode" or normalized):
         raise ValueError(
             "by_component needs state or global values, not normalised, from agents with components."
@@ -172,6 +173,7 @@ def _(credit: ShapleyValues, ax: Axes, normalized: bool = False, by_component: b
         for row, value in enumerate(values):
             ax.barh(row, value, **style.fill(row))
     ax.errorbar(values, rows, xerr=margins, fmt="D", markersize=3, color=style.INK, linewidth=1, capsize=2)
+    mark_unknown(ax, values, rows, margins)
     _finish_rows(ax, credit.players)
     ax.set_xlabel(label)
 
@@ -182,11 +184,27 @@ def _draw_lines(ax: Axes, credit: ShapleyValues, values: np.ndarray, margins: np
         colour, dashes = style.colour(index), style.DASHES[style.pattern(index)]
         ax.fill_between(steps, line - margin, line + margin, color=colour, alpha=0.2, linewidth=0)
         lines += ax.plot(steps, line, color=colour, linestyle=dashes, marker="o" if len(steps) == 1 else None)
+        mark_unknown(ax, steps, line, margin, colour)
     ax.axhline(0, color=style.FAINT, linewidth=0.8)
     ax.set(xlabel="step", ylabel=label)
     ax.xaxis.set_major_locator(MaxNLocator(integer=True))
     bars.legend(ax, lines, credit.players)
     bars.tidy(ax)
+
+
+def about_intervals(margins: np.ndarray) -> str:
+    """What an axis's label says of the errors that are drawn."""
+    intervals = ", with 95% intervals" if (margins > 0).any() else ""
+    return intervals + ("\n(? marks an unknown error)" if np.isnan(margins).any() else "")
+
+
+def mark_unknown(
+    ax: Axes, x: np.ndarray, y: np.ndarray, margins: np.ndarray, colour: str = style.INK
+) -> None:
+    """Put a question mark on each value whose error is unknown."""
+    for place in np.column_stack([x, y])[np.isnan(margins)].tolist():
+        disc = {"boxstyle": "circle,pad=0.15", "facecolor": "white", "edgecolor": colour}
+        ax.annotate("?", place, ha="center", va="center", fontsize=8, weight="bold", bbox=disc)
 
 
 def _finish_rows(ax: Axes, names: Any) -> None:

@@ -17,6 +17,8 @@ from matplotlib.ticker import MaxNLocator, NullLocator
 from numpy.typing import ArrayLike
 
 from sb3_xrl.report import bars, style
+from sb3_xrl.report.findings import known_margins
+from sb3_xrl.report.plots import about_intervals, mark_unknown
 from sb3_xrl.results import ShapleyValues
 
 __all__ = ["cosine_similarity", "plot_accuracy", "plot_paths", "plot_series", "plot_shares", "relative_error"]
@@ -162,7 +164,8 @@ def plot_shares(
     """
     margins = None
     if isinstance(credit, ShapleyValues):
-        names, margins, credit = credit.players if names is None else names, credit.margin, credit.values
+        names = credit.players if names is None else names
+        margins, credit = known_margins(credit), credit.values
     values = _array("credit", credit, "players")
     reference, labels = _array("reference", reference, len(values)), _names(names, len(values))
     if not reference.any():
@@ -176,9 +179,10 @@ def plot_shares(
             ax.bar(place + 0.2, share, 0.38, facecolor="white", edgecolor=style.colour(place), hatch="////")
         if margins is not None:
             ax.errorbar(places - 0.2, values / total, margins / total, fmt="none", color=style.INK, capsize=2)
+            mark_unknown(ax, places - 0.2, values / total, margins)
         ax.axhline(0, color=style.FAINT, linewidth=0.8)
         bars.name_ticks(ax.xaxis, labels, width=12)
-        ax.set_ylabel("share" if margins is None else "share, with 95% intervals")
+        ax.set_ylabel("share" if margins is None else f"share{about_intervals(margins)}")
         own, equal = cosine_similarity([values, np.ones_like(values)], reference)
         ax.set_title(f"cosine {own:.4f}; an equal split scores {equal:.4f}", loc="left", fontsize=9)
         hollow = Rectangle((0, 0), 1, 1, facecolor="white", edgecolor=style.FAINT, hatch="////")

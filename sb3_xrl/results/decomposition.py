@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from sb3_xrl.results.base import Result, freeze_array, freeze_names
+from sb3_xrl.results.wording import EXPECTED, ContrastWording, listed
 
 # Values come from float32 networks: a smaller relative difference is rounding.
 _TIE = 1e-6
@@ -112,7 +113,7 @@ class Decomposition(Result):
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Contrast(Result):
-    """Why the agent took one action and not another (Juozapaitis et al., 2019). ``str()`` says it in words.
+    """What the agent expects from one action over another (Juozapaitis et al., 2019). ``str()`` says it in words.
 
     :param action: the name of the agent's action
     :param other: the name of the action it is compared with
@@ -162,24 +163,25 @@ class Contrast(Result):
             return f"{self.action} is the action that the agent takes."
         if not self.other_available:
             return f"The agent takes {self.action}; {self.other} is not available in this state."
-        if self.advantage == 0:
-            return f"The agent takes {self.action}, but {self.other} is worth the same."
-        if self.advantage < 0:
-            return (
-                f"The agent takes {self.action}, but {self.other} is worth {-self.advantage:.3g} more: "
-                f"{self.action} loses on {self._list(self.msx_minus)}."
+        return self._in_words(EXPECTED)
+
+    def _in_words(self, wording: ContrastWording) -> str:
+        if self.advantage <= 0:
+            sentence = wording.tie if self.advantage == 0 else wording.worse
+        elif not self._losses:
+            sentence = wording.no_loss
+        else:
+            sentence = (
+                wording.all_losses if len(self.msx_minus) == len(self._losses) else wording.chief_losses
             )
-        gains = self._list(self.msx_plus)
-        reason = f"The agent prefers {self.action} to {self.other} because it does better on {gains}"
-        if not self._losses:
-            return f"{reason} and loses on nothing."
-        if len(self.msx_minus) == len(self._losses):
-            return f"{reason}, which outweighs its loss on {self._list(self.msx_minus)}."
-        return f"{reason}, which outweighs all its losses, chiefly on {self._list(self.msx_minus)}."
+        gains, losses = self._list(self.msx_plus), self._list(self.msx_minus)
+        filled = sentence.format(
+            action=self.action, other=self.other, gap=abs(self.advantage), gains=gains, losses=losses
+        )
+        return f"{filled} {wording.source}"
 
     def _list(self, names: Sequence[str]) -> str:
-        *rest, last = (f"{name} ({self.difference[name]:+.3g})" for name in names)
-        return f"{', '.join(rest)} and {last}" if rest else last
+        return listed((f"{name} ({self.difference[name]:+.3g})" for name in names), most=len(names))
 
 
 def _fewest_exceeding(amounts: Mapping[str, float], threshold: float) -> tuple[str, ...]:

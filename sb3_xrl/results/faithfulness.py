@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from sb3_xrl.results.base import Result, freeze_array, freeze_names
+from sb3_xrl.results.wording import listed
 
 # Predicted differences between actions may be this many times too large or too small.
 _CONTRAST_FACTOR = 2
@@ -28,8 +29,9 @@ class Faithfulness(Result):
     :param bias: the mean of predicted minus realised
     :param rmse: the root mean square of predicted minus realised, which includes the environment's own chance
     :param systematic_error: the part of that error which the bars themselves predict; 0 for a faithful head
+    :param return_size: the root mean square of the expected returns, without the environment's chance
     :param allowed_error: the systematic error that is tolerated
-    :param own_allowed_error: what would be tolerated if small components were not judged against the others
+    :param own_allowed_error: what would be tolerated if small components were not judged against the net return
     :param tail_weight: the mean weight that the model's own estimate has in returns cut by a time limit
     :param n_contrasts: how many episodes were replayed with one action changed
     :param contrast_slope: the differences that this made, over those predicted: 1 if faithful, 0 if noise;
@@ -37,6 +39,8 @@ class Faithfulness(Result):
     :param contrast_interval: its 95% interval
     :param contrast_bias_interval: for the component where it is largest, the mean error of those differences, as
         a multiple of the mean size of all predicted ones
+    :param n_contrasts_unmet: in how many replays the largest predicted difference came out reversed, or under a
+        tenth of its size, whether by chance or by error
     """
 
     components: tuple[str, ...]
@@ -56,6 +60,8 @@ class Faithfulness(Result):
     contrast_slope: float | None = None
     contrast_interval: tuple[float, float] | None = None
     contrast_bias_interval: tuple[float, float] = (0.0, 0.0)
+    n_contrasts_unmet: int | None = None
+    return_size: np.ndarray = field(default=None)  # type: ignore[arg-type]
 
     def __post_init__(self) -> None:
         freeze_names(self, "components")
@@ -63,11 +69,28 @@ class Faithfulness(Result):
         freeze_array(self, "predicted", (None, size), float)
         freeze_array(self, "realised", self.predicted.shape, float)
         freeze_array(self, "episode", self.predicted.shape[:1], np.int64)
-        freeze_array(self, "allowed_error", (size,), float)
-        freeze_array(self, "own_allowed_error", (size,), float)
+        if self.return_size is None:
+            self._judge_anew()
+        for name in ("return_size", "allowed_error", "own_allowed_error"):
+            freeze_array(self, name, (size,), float)
         for name in ("bias", "rmse", "systematic_error"):
             freeze_array(self, name, (size,), float)
             freeze_array(self, f"{name}_interval", (size, 2), float)
+
+    def _judge_anew(self) -> None:
+        """Formats 1 and 2 were more lenient. Their statistics stay only if every head also passes today's."""
+        from sb3_xrl.results.bar_errors import compare
+
+        # Those formats allowed the tolerance times the root mean square of the returns.
+        returns = self.predicted - (self.predicted - self.realised) / (1 - self.tail_weight)
+        tolerance = np.sum(self.own_allowed_error) / (np.sqrt((returns**2).mean(axis=0)).sum() or 1.0)
+        today = compare(self.predicted, self.realised, self.episode, self.tail_weight, tolerance)
+        if all(
+            (np.asarray(each["systematic_error_interval"])[:, 1] <= each["own_allowed_error"]).all()
+            for each in (vars(self), today)
+        ):
+            today = {"return_size": today["return_size"]}
+        vars(self).update(today)
 
     @property
     def mean_return(self) -> np.ndarray:
@@ -81,9 +104,15 @@ class Faithfulness(Result):
         return bias / size if size else (np.inf if bias else 0.0)
 
     @property
+    def relative_error(self) -> np.ndarray:
+        """Each component's systematic error over the size of its own expected returns."""
+        with np.errstate(divide="ignore", invalid="ignore"):
+            return np.where(self.systematic_error > 0, self.systematic_error / self.return_size, 0.0)
+
+    @property
     def verdicts(self) -> dict[str, str]:
         """For each component: "faithful"; "unfaithful"; "uncertain", where more episodes would tell; or
-        "too small", where the error is negligible beside the other components but not beside this one."""
+        "too small", where both the component and its error are negligible beside the net return."""
         low, high = self.systematic_error_interval.T
         cases = [low > self.allowed_error, high > self.allowed_error, high > self.own_allowed_error]
         verdicts = np.select(cases, ["unfaithful", "uncertain", "too small"], "faithful")
@@ -92,12 +121,12 @@ class Faithfulness(Result):
     @property
     def flagged(self) -> tuple[str, ...]:
         """The components whose bars are shown to be wrong."""
-        return self._with("unfaithful")
+        return tuple(name for name, verdict in self.verdicts.items() if verdict == "unfaithful")
 
     @property
     def contrast_verdict(self) -> str:
-        """Whether the differences between actions, which ``why_not`` reports, are "faithful", "unfaithful",
-        "uncertain" or "unchecked"."""
+        """Whether the differences between actions are, on average over random states, "faithful", "unfaithful",
+        "uncertain" or "unchecked". It confirms no single ``why_not``."""
         if self.contrast_interval is None:
             return "unchecked"
         low, high = self.contrast_interval
@@ -111,9 +140,14 @@ class Faithfulness(Result):
         return self.contrast_bias_interval[0] > _CONTRAST_BIAS
 
     @property
+    def bars_confirmed(self) -> bool:
+        """Whether each bar of the actions taken is shown to be right, or too small to matter."""
+        return set(self.verdicts.values()) <= {"faithful", "too small"}
+
+    @property
     def faithful(self) -> bool:
-        """Whether every bar is shown to be right or too small to matter, and their differences not to be wrong."""
-        return not self.flagged and not self._with("uncertain") and self.contrast_verdict != "unfaithful"
+        """Whether both the bars and the differences between actions are shown to be right, on average."""
+        return self.bars_confirmed and self.contrast_verdict == "faithful"
 
     @property
     def verdict(self) -> str:
@@ -122,39 +156,67 @@ class Faithfulness(Result):
 
     @property
     def about_contrasts(self) -> str:
-        """The verdict's sentence on the differences between actions."""
+        """The verdict's sentences on the differences between actions."""
         if self.contrast_interval is None:
             return "The differences between actions are unchecked."
         opening = {
-            "faithful": "The differences between actions hold",
+            "faithful": "The differences between actions have about the right size, but only on average",
             "unfaithful": "Do not trust the differences between actions",
-            "uncertain": "It would take more episodes to confirm the differences between actions",
+            "uncertain": "The differences between actions are not confirmed, even on average",
         }[self.contrast_verdict]
         low, high = self.contrast_interval
-        found = (
-            f"the real ones were {self.contrast_slope:.2f} times those predicted ({low:.2f} to {high:.2f})"
-        )
+        found = f"the real ones were {self.contrast_slope:.2f} times those expected ({low:.2f} to {high:.2f})"
         if self._misses_a_difference:
-            found = "one component changed by far more than was predicted"
+            found = "one component changed by far more than was expected"
         elif self.contrast_bias_interval[1] > _CONTRAST_BIAS:
-            found += ", with large surprises"
-        return f"{opening}: in {self.n_contrasts:,} replays with one action changed, {found}."
+            found += ", and a component may change by far more than expected"
+        text = f"{opening}: in {self.n_contrasts:,} replays with another action in a random state, {found}."
+        if self.n_contrasts_unmet:
+            text += (
+                f" In {self.n_contrasts_unmet:,} of them, by chance or by error, the largest expected difference "
+                "came out reversed or under a tenth of its size."
+            )
+        return f"{text} Any one state's “why not” is unmeasured, and may be wrong."
 
     @property
     def about_bars(self) -> str:
-        """The verdict's sentences on the bars of the actions taken."""
-        if self.flagged:
-            return (
-                f"Do not trust the bars of {', '.join(self.flagged)}: they differ from what really followed."
+        """The verdict's sentences on the bars of the actions taken. The worst bar leads, with its own error."""
+        episodes = f"{len(np.unique(self.episode)):,} episodes"
+        openings = {
+            "unfaithful": "Do not trust the {bars} of {names}.",
+            "uncertain": f"The {{bars}} of {{names}} could not be confirmed in {episodes}.",
+            "too small": "Too small beside the net return to matter, and not confirmed: {names}.",
+        }
+        verdicts, sentences = list(self.verdicts.values()), []
+        worst_first = np.argsort(-self.relative_error, kind="stable").tolist()
+        if self.bars_confirmed and "faithful" in verdicts:
+            worst = next(index for index in worst_first if verdicts[index] == "faithful")
+            but = ", but for the smallest," * ("too small" in verdicts)
+            sentences.append(
+                f"On average over {episodes}, the bars of the actions taken{but} match the returns that followed. "
+                + self._about_error(worst, verdicts.count("faithful"), f"That of {self.components[worst]}")
             )
-        if uncertain := self._with("uncertain"):
-            return f"No bar is shown to be wrong, but it would take more episodes to confirm {', '.join(uncertain)}."
-        small = self._with("too small")
-        caveat = f" Too small beside the others to be read alone: {', '.join(small)}." if small else ""
-        return f"The bars of the actions taken match the returns that really followed.{caveat}"
+        for verdict, opening in openings.items():
+            if group := [index for index in worst_first if verdicts[index] == verdict]:
+                names = listed(self.components[index] for index in group)
+                sentences.append(opening.format(bars="bars" if group[1:] else "bar", names=names))
+                sentences.append(self._about_error(group[0], len(group)))
+        return " ".join(sentences)
 
-    def _with(self, wanted: str) -> tuple[str, ...]:
-        return tuple(name for name, verdict in self.verdicts.items() if verdict == wanted)
+    def _about_error(self, index: int, among: int, alone: str = "It") -> str:
+        subject = f"The worst, {self.components[index]}," if among > 1 else alone
+        size, real = self.return_size[index], self.mean_return[index]
+        means = f"expects {self.predicted[:, index].mean():.3g} on average, where {real:.3g} followed"
+        # A share of almost nothing would say nothing.
+        if self.relative_error[index] > 10 or not size:
+            return f"{subject} {means}."
+        if abs(real) > size / 4:
+            means += f" ({abs(self.bias[index] / real):.0%} off)"
+        low, high = self.systematic_error_interval[index] / size
+        return (
+            f"{subject} {means}, and state by state it is off by {self.relative_error[index]:.0%} "
+            f"({low:.0%} to {high:.0%})."
+        )
 
     def calibration(self, bins: int = 10) -> tuple[np.ndarray, np.ndarray]:
         """Mean predicted and realised values, (bins, components), in equal groups of states ranked by prediction."""
@@ -166,11 +228,11 @@ class Faithfulness(Result):
         return predicted, predicted - (predicted - realised) / (1 - self.tail_weight)
 
     def __str__(self) -> str:
-        rows = zip(
-            self.verdicts.items(), self.mean_return, self.bias, self.bias_interval, self.rmse, strict=True
-        )
-        lines = [
-            f"  {name}: {verdict}; mean return {mean:.3g}, bias {bias:+.2g} [{low:+.2g}, {high:+.2g}], rmse {rmse:.2g}"
-            for (name, verdict), mean, bias, (low, high), rmse in rows
-        ]
+        lines = []
+        for index in np.argsort(-self.relative_error, kind="stable"):
+            name, (low, high) = self.components[index], self.bias_interval[index]
+            lines.append(
+                f"  {name}: {self.verdicts[name]}; mean return {self.mean_return[index]:.3g}, "
+                f"bias {self.bias[index]:+.2g} [{low:+.2g}, {high:+.2g}], rmse {self.rmse[index]:.2g}"
+            )
         return "\n".join([self.verdict, *lines])

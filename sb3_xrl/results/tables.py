@@ -47,7 +47,9 @@ def _(trust: Faithfulness) -> pd.DataFrame:
     for name in ("bias", "rmse", "systematic_error"):
         low, high = getattr(trust, f"{name}_interval").T
         columns |= {name: getattr(trust, name), f"{name}_low": low, f"{name}_high": high}
-    return pd.DataFrame({**columns, "allowed_error": trust.allowed_error})
+    return pd.DataFrame(
+        {**columns, "allowed_error": trust.allowed_error, "relative_error": trust.relative_error}
+    )
 
 
 @table.register

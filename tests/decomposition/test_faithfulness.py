@@ -24,6 +24,7 @@ def test_exact_values_pass_however_short_the_time_limit(limit):
     trust = check_decomposition(holding(EXACT), make_vec_env(lambda: mine(limit=limit), 20), 4_000)
     assert trust.faithful
     assert trust.relative_bias < 0.05
+    assert (trust.systematic_error_interval[:, 0] == 0).all()
     assert trust.contrast_slope == pytest.approx(1, abs=0.1)
     assert trust.contrast_verdict == "faithful"
 
@@ -155,6 +156,42 @@ def test_intervals_count_episodes_and_cover_the_truth():
         ][0]
         covered.append(low < 0 < high)
     assert 0.91 < np.mean(covered) < 0.99
+
+
+@pytest.mark.parametrize("factor", [1, 0.65])
+@pytest.mark.parametrize(("chance", "episodes"), [(0.01, 20), (0.01, 200), (0.05, 50), (0.2, 5)])
+def test_each_components_intervals_cover_the_truth_when_crashes_are_rare(chance, episodes, factor):
+    rng, truth = np.random.default_rng(0), np.array([1 - chance / 4, -15 * chance])
+    bars, covered = np.tile(factor * truth, (episodes, 1)), []
+    errors = (factor - 1) * truth
+    wanted = {"bias": errors, "systematic_error": np.abs(errors)}
+    wanted["rmse"] = np.sqrt(errors**2 + np.array([0.25, 15]) ** 2 * chance * (1 - chance))
+    for _ in range(150):
+        realised = [1, 0] - (rng.random((episodes, 1)) < chance) * [0.25, 15]
+        stats = calibration.compare(bars, realised, np.arange(episodes), 0.0, 0.1)
+        ends = {name: stats[f"{name}_interval"].T for name in wanted}
+        covered.append(
+            [(ends[name][0] <= value) & (value <= ends[name][1]) for name, value in wanted.items()]
+        )
+    assert np.mean(covered, axis=0).min() >= 0.9
+
+
+def test_a_crash_that_never_came_does_not_make_its_exact_bar_wrong():
+    class Risky(Fork):
+        def step(self, action):
+            return super().step(1)
+
+    # At gamma 0.5, a chance of 0.001 a step to lose 10 is worth -0.02. The time limit puts that in every return.
+    model = set_heads(believing([0, 0]), np.tile([-2, -0.02], (2, 2, 1)))
+    checks = [check_decomposition(model, Risky(slower=1, risk=0.001), 10, seed=10 * n) for n in range(5)]
+    assert any(np.abs(trust.realised[:, 1]).max() < 0.01 for trust in checks)
+    assert {trust.verdicts["crash"] for trust in checks} == {"uncertain"}
+
+
+def test_replays_in_which_the_expected_difference_did_not_come_are_counted():
+    predicted = np.tile([1.0, -0.1], (12, 1))
+    realised = np.column_stack([[4, 4, 4, 1, 0.5, 0.2, 0.05, 0, 0, 0, -1, -1], np.ones(12)])
+    assert calibration.compare_differences(predicted, realised, 0 * realised)["n_contrasts_unmet"] == 6
 
 
 def test_returns_on_numbers_worked_out_on_paper():

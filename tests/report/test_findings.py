@@ -1,6 +1,9 @@
+import dataclasses
+
+import numpy as np
 import pytest
 
-from sb3_xrl import Decomposition, ShapleyValues
+from sb3_xrl import Decomposition, ShapleyValues, write_report
 from sb3_xrl.report.findings import findings
 from tests import samples
 
@@ -10,7 +13,7 @@ def team(values, stderr):
         players="abc",
         scope="global",
         values=values,
-        stderr=[stderr] * 3,
+        stderr=np.broadcast_to(stderr, 3),
         baseline=0,
         total=0,
         n_rollouts=8,
@@ -24,9 +27,9 @@ def team(values, stderr):
         (
             [3, 1, 0],
             0.01,
-            "a carries the team most, with 75% of the positive credit. c adds next to nothing.",
+            "a carries the team most, with an estimated 75% of the positive credit. c adds next to nothing.",
         ),
-        ([3, 1, 0], 0.4, "a carries the team most, with 75% of the positive credit."),
+        ([3, 1, 0], 0.4, "a carries the team most, with an estimated 75% of the positive credit."),
         (
             [3, 2.9, -1],
             0.1,
@@ -46,7 +49,11 @@ def test_priorities_tell_what_is_largest_from_what_decides():
         q_values=[[-6.0, 2], [-6, -1]], components=("fuel", "goal"), action_names="xy", action=0
     )
     priorities, caveat = findings([why])
-    assert "a loss from fuel (75% of all parts). Its actions differ most in goal." in priorities.text
+    assert (
+        "a loss from fuel (75% of all parts). It expects its actions to differ most in goal."
+        in priorities.text
+    )
+    assert "unmeasured" in priorities.text
     assert caveat.warning
 
 
@@ -55,6 +62,40 @@ def test_unfaithful_bars_are_a_warning():
         False,
         True,
     ]
+
+
+def test_unconfirmed_differences_are_a_warning_beside_right_bars():
+    trust = dataclasses.replace(samples.faithfulness(), contrast_slope=0.4, contrast_interval=(0.0, 0.8))
+    assert [finding.warning for finding in findings([trust])] == [False, True]
+
+
+@pytest.mark.parametrize(
+    ("values", "stderr"),
+    [
+        ([0, 0, 0], 0),
+        ([3, 1, 0], [0.1, 0.1, 0]),
+        ([3, 1, 0], [0.1, 0.1, np.nan]),
+        ([3, 1, 0], [0.1, 0.1, np.inf]),
+        ([3, 1, 0], [0.1, 0.1, 1]),
+        ([100, 1, 1], [60, 0.1, 0.1]),
+    ],
+)
+def test_an_unknown_or_wide_error_is_never_next_to_nothing(values, stderr):
+    (finding,) = findings([team(values, stderr)])
+    assert "next to nothing" not in finding.text
+
+
+def test_only_an_exact_zero_is_certain(tmp_path):
+    sampled = team([3, 1, 0], [0.1, 0.1, 0])
+    exact = dataclasses.replace(team([3, 1, 0], 0), exact=True)
+    pages = [write_report(each, tmp_path / "report.html").read_text("utf-8") for each in (sampled, exact)]
+    assert ["The error is unknown for c:" in page for page in pages] == [True, False]
+    assert ["c adds next to nothing" in page for page in pages] == [False, True]
+
+
+def test_no_page_says_because_of_learned_values(tmp_path):
+    page = write_report([make() for make in samples.EVERY_KIND.values()], tmp_path / "report.html")
+    assert "because" not in page.read_text("utf-8").partition("<script>")[0]
 
 
 def test_values_of_unknown_error_rank_no_one():

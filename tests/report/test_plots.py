@@ -1,4 +1,9 @@
+import dataclasses
 import io
+import os
+import subprocess
+import sys
+from pathlib import Path
 from xml.etree import ElementTree
 
 import matplotlib as mpl
@@ -7,6 +12,7 @@ import pytest
 from matplotlib import pyplot
 
 from sb3_xrl import Decomposition, plot
+from sb3_xrl.report.team_plots import plot_shares
 from tests import samples
 from tests.samples import EVERY_KIND, MARKUP
 
@@ -73,6 +79,66 @@ def test_large_results_fit_their_figure(make):
     assert figure.axes[0].get_position().width > 0.3
 
 
-def test_a_batch_asks_for_one_state():
+def test_a_batch_asks_for_one_state_and_leaves_no_figure():
     with pytest.raises(ValueError, match=r"why\[0\]"):
         plot(samples.decomposition(batch=(2,)))
+    assert pyplot.get_fignums() == []
+
+
+@pytest.mark.parametrize("kind", ["decomposition", "contrast", "clip"])
+def test_learned_values_are_drawn_as_expected_and_unmeasured(kind):
+    drawn = texts(plot(EVERY_KIND[kind]()))
+    assert "expect" in drawn
+    assert "unmeasured" in drawn
+
+
+@pytest.mark.parametrize("margin", [np.nan, np.inf, 0.0])
+@pytest.mark.parametrize(
+    ("scope", "draw"), [("global", plot), ("episode", plot), ("global", lambda c: plot_shares(c, [1, 1, 1]))]
+)
+def test_a_value_of_unknown_error_is_marked(scope, draw, margin):
+    credit = samples.credit(scope)
+    margins = credit.margin.copy()
+    margins.flat[1] = margin
+    ax = draw(dataclasses.replace(credit, margin=margins)).axes[0]
+    assert [text.get_text() for text in ax.texts] == ["?"]
+    assert "unknown" in ax.get_xlabel() + ax.get_ylabel()
+
+
+NOTEBOOK = """if True:
+    import sys
+    from IPython.core.interactiveshell import InteractiveShell
+    from IPython.utils.capture import capture_output
+
+    class Shell(InteractiveShell):
+        def enable_gui(self, gui=None):  # as a kernel's, for the inline backend
+            pass
+
+    shell = Shell.instance(ipython_dir=sys.argv[1])
+
+    def pictures(cell):
+        with capture_output() as captured:
+            shell.run_cell(cell).raise_error()
+        return sum("image/png" in output.data for output in captured.outputs)
+
+    pictures("import matplotlib as mpl, matplotlib.pyplot as plt, sb3_xrl; from tests import samples")
+    pictures("before = dict(mpl.rcParams.copy())")
+    assert pictures(f"sb3_xrl.write_clips(samples.summary(), {sys.argv[1]!r}); sb3_xrl.show(samples.credit())") == 0
+    pictures("assert dict(mpl.rcParams.copy()) == before and not plt.get_fignums()")
+    assert pictures("figure = sb3_xrl.plot(samples.decomposition())") == 1
+    assert pictures("lines = plt.plot([1, 2])") == 1
+    # All that changed is what the inline backend sets at anyone's first figure.
+    pictures("from matplotlib_inline.config import InlineBackend")
+    pictures("assert dict(mpl.rcParams) == before | InlineBackend.instance().rc | {'interactive': True}")
+"""
+
+
+def test_a_notebook_still_shows_the_users_own_plots(tmp_path):
+    notebook = subprocess.run(
+        [sys.executable, "-c", NOTEBOOK, tmp_path],
+        cwd=Path(__file__).parents[2],
+        env=os.environ | {"MPLBACKEND": "module://matplotlib_inline.backend_inline"},
+        capture_output=True,
+        text=True,
+    )
+    assert notebook.returncode == 0, notebook.stderr

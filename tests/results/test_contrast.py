@@ -29,8 +29,9 @@ def test_a_contrast_worked_out_on_paper():
     contrast = decomposition([4, -3, 3, -1.5, 1, -0.5]).why_not("stay")
     assert (contrast.msx_plus, contrast.msx_minus) == (("a", "c"), ("b", "d"))
     assert str(contrast) == (
-        "The agent prefers go to stay because it does better on a (+4) and c (+3), "
-        "which outweighs all its losses, chiefly on b (-3) and d (-1.5)."
+        "The agent prefers go to stay: it expects to do better on a (+4) and c (+3), "
+        "which would outweigh all its losses, chiefly on b (-3) and d (-1.5). "
+        "These are learned values, unmeasured here."
     )
 
 
@@ -51,12 +52,25 @@ def test_the_sets_are_as_small_as_brute_force_finds(difference):
         assert plus == minus == []
 
 
+@given(st.lists(st.integers(-3, 3), min_size=1, max_size=7))
+def test_learned_values_are_said_to_be_expected_and_unmeasured(difference):
+    sentence = str(decomposition(difference).why_not(1))
+    assert "expects" in sentence
+    assert "unmeasured" in sentence
+    assert "because" not in sentence
+
+
+def test_braces_in_names_stay_text():
+    why = Decomposition(q_values=[[1.0], [0.0]], components=["{x}"], action_names=["{0}", "{"], action=0)
+    assert "prefers {0} to {: it expects to do better on {x} (+1)" in str(why.why_not(1))
+
+
 @pytest.mark.parametrize(
     ("why", "other", "sentence"),
     [
-        (decomposition([0.1, 0.2, -0.3]), 1, "stay is worth the same"),
-        (decomposition([1, -3]), 1, "stay is worth 2 more: go loses on b (-3)"),
-        (decomposition([1, 0]), 1, "better on a (+1) and loses on nothing"),
+        (decomposition([0.1, 0.2, -0.3]), 1, "expects the same from stay"),
+        (decomposition([1, -3]), 1, "expects 2 more from stay, with go losing on b (-3)"),
+        (decomposition([1, 0]), 1, "better on a (+1) and to lose on nothing"),
         (decomposition([1, 0]), "go", "go is the action that the agent takes"),
         (decomposition([-1, 0], available=[True, False]), 1, "stay is not available"),
     ],
