@@ -5,13 +5,14 @@ from __future__ import annotations
 import itertools
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import gymnasium as gym
 import numpy as np
 from stable_baselines3.common.atari_wrappers import EpisodicLifeEnv
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecEnv, unwrap_vec_normalize
+from tqdm.auto import tqdm
 
 from sb3_xrl.agents import batches
 from sb3_xrl.agents.agent import Agent, evaluating, reward_scale
@@ -25,7 +26,9 @@ from sb3_xrl.agents.perception import (
     pipeline_of_model,
 )
 from sb3_xrl.agents.randomness import kept_global_random_state, seed_global_generators
+from sb3_xrl.agents.render_state import RenderState
 from sb3_xrl.agents.stepping import lean, vectorized
+from sb3_xrl.agents.stuck import StuckDetector
 
 STEP_LIMIT = 30_000
 _BATCH_ROWS = 256
@@ -71,8 +74,19 @@ def in_batches(stream: Iterable[Steps]) -> Iterator[Steps]:
         yield Steps.join(waiting)
 
 
+class Stepper(Protocol):
+    """Resets and steps a VecEnv."""
+
+    def reset(self) -> Any: ...
+
+    def step(self, actions: np.ndarray) -> Any: ...
+
+
 class Arena:
-    """A model and an environment, fitted to each other. Get one from :func:`open_arena`."""
+    """A model and an environment, fitted to each other. Get one from :func:`open_arena`.
+
+    ``stuck`` knows in which of the episodes played since the last ``rewind`` the agent was stuck.
+    """
 
     def __init__(
         self, model: BaseAlgorithm, pipeline: Pipeline, env: gym.Env | VecEnv, undo: Callable[[], None]
@@ -96,6 +110,7 @@ class Arena:
         freeze_gymnasium_statistics(self._model, venv)
         self.ends_with_a_life = any(self.venv.env_is_wrapped(EpisodicLifeEnv))
         self.read_available = availability_reader(self.agent, self.venv)
+        self.stuck = StuckDetector()
 
     def single(self) -> Arena | None:
         """An arena around one environment like the VecEnv's, if that can make one with ``single_env()``."""
@@ -109,13 +124,13 @@ class Arena:
         width = self.venv.num_envs
         return [range(first, min(first + width, n_episodes)) for first in range(0, n_episodes, width)]
 
-    def reset(self, episodes: range, seed: int) -> Any:
+    def reset(self, episodes: range, seed: int, via: Stepper | None = None) -> Any:
         """Start a round: episode ``e`` gets the seed ``seed + e``, however many environments there are."""
         seed_global_generators(seed + episodes.start)
         self.venv.seed(seed + episodes.start)
         if self.ends_with_a_life:  # SB3's Atari wrapper would go on with the game, and ignore the seed
             self.venv.env_method("set_wrapper_attr", "was_real_done", True)
-        return batches.each(np.copy, self.venv.reset())
+        return batches.each(np.copy, (via or self.venv).reset())
 
     def play(
         self,
@@ -123,14 +138,17 @@ class Arena:
         seed: int,
         deterministic: bool,
         max_steps: int | None,
-        step_env: Callable[[np.ndarray], Any] | None = None,
+        via: Stepper | None = None,
         steer: Callable[[range, int, np.ndarray, np.ndarray | None], None] | None = None,
+        bar: tqdm | None = None,
     ) -> Iterator[tuple[Steps, list[dict[str, Any]]]]:
         """Run one round, and yield each step's transitions and infos, for the episodes still running.
 
-        :param max_steps: where to cut episodes short; if None, one that passes ``STEP_LIMIT`` is an error
-        :param step_env: steps ``self.venv``, for a caller that must act just before and after
+        :param max_steps: where to cut episodes short; if None, a stuck Atari game is cut short, and an episode
+            that passes ``STEP_LIMIT`` is an error
+        :param via: resets and steps ``self.venv``, for a caller that must act just before and after
         :param steer: given the episodes, the step, the actions and those available; may overwrite the actions
+        :param bar: counts the episodes that end, and shows the step
         """
         agent, width = self.agent, self.venv.num_envs
         numbers = np.arange(width) + episodes.start
@@ -138,13 +156,10 @@ class Arena:
         generators = (
             [] if deterministic else [np.random.default_rng([seed, number, 1]) for number in numbers.tolist()]
         )
-        observations, memory = self.reset(episodes, seed), agent.initial_state(width)
+        observations, memory = self.reset(episodes, seed, via), agent.initial_state(width)
         for step in itertools.count():
             if step == STEP_LIMIT and max_steps is None:
-                raise ValueError(
-                    f"An episode has run for {STEP_LIMIT:,} steps without ending. "
-                    "Pass max_steps= to cut episodes short, or wrap the environment in TimeLimit."
-                )
+                raise self._endless(int(numbers[live][0]))
             available = self.read_available()
             decision = agent.decide(
                 observations,
@@ -154,7 +169,7 @@ class Arena:
             )
             if steer is not None:
                 steer(episodes, step, decision.actions, available)
-            following, rewards, dones, infos = (step_env or self.venv.step)(decision.actions.copy())
+            following, rewards, dones, infos = (via or self.venv).step(decision.actions.copy())
             following = batches.each(np.copy, following)
             ended = dones.any()
             steps = Steps(
@@ -172,14 +187,28 @@ class Arena:
                 dones & [not info.get("TimeLimit.truncated") for info in infos] if ended else dones,
                 np.ones(width, dtype=bool) if step + 1 == max_steps else dones,
             )
-            if live.all():
-                yield steps, infos
-            else:
-                yield steps.take(live), list(itertools.compress(infos, live))
-            live = live & ~steps.done
+            if not live.all():
+                steps, infos = steps.take(live), list(itertools.compress(infos, live))
+            self.stuck.add(steps)
+            if deterministic and max_steps is None:  # a sampled action may yet get out
+                steps = self.stuck.give_up(steps, infos)
+            if bar is not None and not bar.disable:
+                stuck = f", {len(self.stuck.found)} stuck" if self.stuck.found else ""
+                bar.set_postfix_str(f"step {step + 1:,}{stuck}", refresh=False)
+                bar.update(np.count_nonzero(steps.done))
+            yield steps, infos
+            live[live] = ~steps.done
             if not live.any():
                 return
             observations, memory = following, decision.state
+
+    def _endless(self, episode: int) -> ValueError:
+        start = self.stuck.idle_since(episode)
+        cause = "" if start is None else f": from step {start:,} the agent is stuck, and sees nothing new"
+        return ValueError(
+            f"An episode has run for {STEP_LIMIT:,} steps without ending{cause}. "
+            "Pass max_steps= to cut episodes short, or wrap the environment in TimeLimit."
+        )
 
 
 @contextmanager
@@ -190,7 +219,8 @@ def open_arena(model: BaseAlgorithm, env: gym.Env | VecEnv) -> Iterator[Arena]:
     policy, pipeline = Agent(model).policy, pipeline_of_model(model)
     with kept_global_random_state(), borrowed(env) as undo, evaluating(policy), evaluating(model.policy):
         try:
-            yield Arena(model, pipeline, env, undo)
+            with RenderState(vectorized(env)).paused():
+                yield Arena(model, pipeline, env, undo)
         except (EOFError, ConnectionError) as error:
             if not isinstance(env.unwrapped, SubprocVecEnv):
                 raise

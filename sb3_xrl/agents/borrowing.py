@@ -22,7 +22,7 @@ import types
 import weakref
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import gymnasium as gym
@@ -90,12 +90,32 @@ def borrowed(env: gym.Env | VecEnv) -> Iterator[Callable[[], None]]:
         for part in parts:
             if isinstance(part, Monitor | VecMonitor):
                 part.results_writer = None
+            if isinstance(part, Monitor):
+                part.allow_early_resets = True
 
     try:
         rewind()
-        yield rewind
+        with _early_resets_in_workers(parts[-1]):
+            yield rewind
     finally:
         undo()
+
+
+@contextmanager
+def _early_resets_in_workers(venv: Any) -> Iterator[None]:
+    """Let a ``Monitor`` in another process be reset in mid-episode, in the block and once after it."""
+    strict = []
+    if isinstance(venv, SubprocVecEnv) and venv.has_attr("allow_early_resets"):
+        strict = [lane for lane, allows in enumerate(venv.get_attr("allow_early_resets")) if not allows]
+    if strict:
+        venv.env_method("set_wrapper_attr", "allow_early_resets", True, indices=strict)
+    try:
+        yield
+    finally:
+        if strict:
+            with suppress(EOFError, ConnectionError):  # a dead worker is reported where it was met
+                venv.env_method("set_wrapper_attr", "allow_early_resets", False, indices=strict)
+                venv.env_method("set_wrapper_attr", "needs_reset", True, indices=strict)
 
 
 class OutOfSight(Exception):

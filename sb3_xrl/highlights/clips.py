@@ -14,8 +14,10 @@ from stable_baselines3.common.vec_env import VecEnv
 from sb3_xrl.agents import batches
 from sb3_xrl.agents.arena import Steps
 from sb3_xrl.basics.checks import require_count
-from sb3_xrl.highlights.cameras import Shot, step_rate
+from sb3_xrl.basics.frames import stack_frames
+from sb3_xrl.highlights.frames import Shot, step_rate
 from sb3_xrl.highlights.importance import Scorer
+from sb3_xrl.highlights.observations import draw_observations
 from sb3_xrl.results import Clip, Decomposition, Summary
 from sb3_xrl.rewards import names
 
@@ -31,7 +33,7 @@ class Settings:
     after: int
     gap: int
     method: Method
-    frames: bool
+    frames: bool | None
     steps_per_second: float | None
     seed: int
 
@@ -42,6 +44,11 @@ class Settings:
             raise ValueError(f"method must be one of {get_args(Method)}; got {self.method!r}.")
         if self.steps_per_second is not None and not self.steps_per_second > 0:
             raise ValueError(f"steps_per_second must be positive; got {self.steps_per_second}.")
+
+    @property
+    def has_video(self) -> bool:
+        """Whether clips hold frames, of the environment or else of its observations."""
+        return self.frames is None or bool(self.frames)
 
     @property
     def spacing(self) -> int:
@@ -66,11 +73,17 @@ class Moment(NamedTuple):
     shot: Shot | None
 
 
-class Editor:
-    """Turns moments into clips, and clips into a summary."""
+class ClipBuilder:
+    """Turns moments into clips, and clips into a summary.
+
+    Set ``why_no_frames`` if the moments hold observations in place of frames.
+    """
 
     def __init__(self, settings: Settings, scorer: Scorer, venv: VecEnv) -> None:
         self.settings, self.scorer = settings, scorer
+        self.why_no_frames: str | None = None
+        has_names = venv.has_attr("feature_names")
+        self._feature_names = venv.get_attr("feature_names", [0])[0] if has_names else None
         self._step_rate = settings.steps_per_second or step_rate(venv)
         self._action_names = names.action_names(venv) if scorer.critic is None else scorer.critic.action_names
         if self._action_names is None and venv.action_space.shape == ():
@@ -90,7 +103,7 @@ class Editor:
             step_labels=tuple(map(self._label, steps.action)),
             step_importance=np.array([moment.importance for moment in moments]),
             step_decompositions=self._decompositions(steps, batches.concatenate([m.bars for m in moments])),
-            **self._film([moment.shot for moment in moments if moment.shot is not None]),
+            **self._video([moment.shot for moment in moments if moment.shot is not None]),
         )
 
     def summary(
@@ -100,8 +113,10 @@ class Editor:
         n_episodes: int,
         n_states: int,
         notes: list[str],
+        stuck: list[str],
         **settings: Any,
     ) -> Summary:
+        """:param stuck: the notes of a ``StuckDetector``"""
         ranked = sorted(
             clips, key=lambda clip: (np.isnan(clip.importance), -clip.importance, clip.episode, clip.step)
         )
@@ -109,13 +124,18 @@ class Editor:
             raise ValueError(
                 "No steps have been recorded yet. Step the recorder itself, not the environment in it."
             )
-        if len(ranked) < self.settings.k:
-            notes = [
-                f"Only {len(ranked)} of the {self.settings.k} clips asked for were found: the other states offer no "
-                "choice, or lie too near these. Watch more episodes, or lower before, after or gap.",
-                *notes,
-            ]
-            warnings.warn(notes[0], stacklevel=3)
+        alarms = [f"{note} No key state is taken from those steps." for note in stuck]
+        if len(ranked) < self.settings.k and (ranked or not stuck):
+            alarms.append(
+                f"Only {len(ranked)} of the {self.settings.k} clips asked for were found: the other states "
+                f"{'are idle, ' if stuck else ''}offer no choice, or lie too near these. Watch more episodes, or lower "
+                "before, after or gap."
+            )
+        for alarm in alarms:
+            warnings.warn(alarm, stacklevel=3)
+        notes = [*alarms, *notes]
+        if ranked and self.why_no_frames:
+            notes.append(f"The clips show observations, as the environment cannot draw: {self.why_no_frames}")
         if ranked and self.settings.method != "frequency" and not any(clip.importance for clip in ranked):
             notes = [
                 *notes,
@@ -153,17 +173,17 @@ class Editor:
             settings={"gamma": critic.gamma},
         )
 
-    def _film(self, shots: list[Shot]) -> dict[str, Any]:
+    def _video(self, shots: list[Shot]) -> dict[str, Any]:
         if not shots:
             return {}
         frames = [frame for shot in shots for frame in shot.frames]
         if shots[-1].outcome is not None:
             frames.append(shots[-1].outcome)
-        if len(sizes := {frame.shape[:2] for frame in frames}) > 1:
-            raise ValueError(f"render() must keep one size within an episode, but it gave {sorted(sizes)}.")
         counts = [len(shot.frames) for shot in shots]
         return {
-            "frames": np.stack(frames),
+            "frames": draw_observations(frames, self._feature_names)
+            if self.why_no_frames
+            else stack_frames(frames),
             "step_frames": np.cumsum([0, *counts[:-1]]),
             "fps": float(self._step_rate * max(counts)),
         }

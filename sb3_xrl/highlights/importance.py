@@ -121,7 +121,9 @@ class Scorer:
         if values is None:
             return State(observation, steps.action[row], None, None, None)
         indices = np.flatnonzero(available[row])
-        actions = indices if self._sampled is None else self._agent.policy.unscale_action(self._sampled)
+        actions, agent = indices, self._agent
+        if self._sampled is not None:
+            actions = agent.policy.unscale_action(self._sampled.reshape(-1, *agent.action_space.shape))  # type: ignore[misc]
         return State(
             observation, steps.action[row], actions, values[row, indices], batches.take(bars, (row, indices))
         )
@@ -161,9 +163,14 @@ def find_critic(model: Any, critic: Any) -> Any:
         return model if hasattr(model, "component_values") else None
     if not hasattr(critic, "explained_model"):
         raise TypeError(f"critic must come from decompose(); got {type(critic).__name__}.")
-    ours, theirs = (Agent(each).policy.state_dict() for each in (model, critic))
+    ours, theirs = (_weights(each) for each in (model, critic))
     if ours.keys() != theirs.keys() or not all(th.equal(ours[key].cpu(), theirs[key].cpu()) for key in ours):
         raise ValueError(
             "This critic was fitted to another model, or the model has trained since. Call decompose() again."
         )
     return critic
+
+
+def _weights(model: Any) -> dict[str, th.Tensor]:
+    # torch.compile puts the module, or any part of it, under this name.
+    return {key.replace("_orig_mod.", ""): value for key, value in Agent(model).policy.state_dict().items()}

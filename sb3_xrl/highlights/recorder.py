@@ -14,20 +14,20 @@ from sb3_xrl.agents.arena import Steps
 from sb3_xrl.agents.availability import availability_reader
 from sb3_xrl.agents.perception import as_seen_by, pipeline_of_model
 from sb3_xrl.agents.stepping import vectorized
-from sb3_xrl.highlights.cameras import Camera, require_rendering
-from sb3_xrl.highlights.clips import Editor, Method, Settings
+from sb3_xrl.highlights.clips import ClipBuilder, Method, Settings
+from sb3_xrl.highlights.frames import FrameRecorder, why_no_frames
 from sb3_xrl.highlights.importance import Importance, Scorer, find_critic
-from sb3_xrl.highlights.stream import Stream
+from sb3_xrl.highlights.online import OnlineSummary
 from sb3_xrl.results import Summary
 
 
 class HighlightsRecorder(gym.Wrapper):
     """Watches the steps taken through it, and keeps clips of the most important states.
 
-    It draws every step, and selects online. It applies the model's own ``VecNormalize`` and
+    It draws every step, and keeps only the clips that may yet win. It applies the model's own ``VecNormalize`` and
     ``VecFrameStack`` to what it scores, so wrap the plain environment, inside those.
 
-    :param env: one environment, made with ``render_mode="rgb_array"``
+    :param env: one environment, made with ``render_mode="rgb_array"`` for real frames
     :param model: the model that scores the states
 
     The other arguments are those of ``summarize``.
@@ -46,7 +46,7 @@ class HighlightsRecorder(gym.Wrapper):
         method: Method = "highlights",
         importance: Importance = "max_minus_min",
         critic: BaseAlgorithm | None = None,
-        frames: bool = True,
+        frames: bool | None = None,
         steps_per_second: float | None = None,
     ) -> None:
         if not isinstance(env, gym.Env):
@@ -55,11 +55,10 @@ class HighlightsRecorder(gym.Wrapper):
                 "Put it inside the VecEnv, or use summarize()."
             )
         settings = Settings(k, before, after, gap, method, frames, steps_per_second, seed)
-        if frames:
-            require_rendering(env)
-        self._camera = Camera(env)
-        self._camera.rolling = frames
-        super().__init__(self._camera if frames else env)
+        cause = why_no_frames(env, frames)
+        self._frames = FrameRecorder(env, observing=cause is not None)
+        self._frames.recording = settings.has_video
+        super().__init__(self._frames if settings.has_video else env)
         self._agent = agent = Agent(model)
         critic = find_critic(model, critic)
         self._echo = _Echo(env)
@@ -69,15 +68,22 @@ class HighlightsRecorder(gym.Wrapper):
         venv = vectorized(env)
         self._read_available = availability_reader(agent, venv)
         scorer = Scorer(agent, critic, importance, reward_scale(agent.normalizer))
-        self._stream = Stream(Editor(settings, scorer, venv))
+        self._builder = ClipBuilder(settings, scorer, venv)
+        self._builder.why_no_frames = cause
+        self._online = OnlineSummary(self._builder)
         self._seen: Any = None
         self._memory: np.ndarray | None = None
         self._episode = self._step = self._departures = 0
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict]:
         self._echo.observation, info = self.env.reset(seed=seed, options=options)
-        self._stream.end(self._episode)
-        self._episode, self._step = self._stream.n_episodes, 0
+        if not self._online.n_states and not self._frames.observing:
+            self._builder.why_no_frames = why_no_frames(
+                self, self._builder.settings.frames, self._frames.draw
+            )
+            self._frames.observing = self._builder.why_no_frames is not None
+        self._online.end(self._episode)
+        self._episode, self._step = self._online.n_episodes, 0
         self._seen = batches.each(np.copy, self._perception.reset())
         self._memory = self._agent.initial_state(1)
         return self._echo.observation, info
@@ -108,7 +114,7 @@ class HighlightsRecorder(gym.Wrapper):
                 terminated=np.array([terminated], dtype=bool),
                 done=np.array([terminated or truncated], dtype=bool),
             )
-            self._stream.add(steps, [self._camera.shot])
+            self._online.add(steps, [self._frames.shot])
         self._departures += not np.allclose(taken, decision.actions, atol=1e-4)
         self._seen = None if terminated or truncated else following
         self._memory, self._step = decision.state, self._step + 1
@@ -119,10 +125,10 @@ class HighlightsRecorder(gym.Wrapper):
         notes = []
         if self._departures:
             notes.append(
-                f"In {self._departures:,} of {self._stream.n_states:,} steps, the action taken was not the model's "
+                f"In {self._departures:,} of {self._online.n_states:,} steps, the action taken was not the model's "
                 "likeliest. If it was meant to be, the loop and the recorder see different observations."
             )
-        return self._stream.summary(notes)
+        return self._online.summary(notes)
 
 
 class _Echo(gym.Env):

@@ -2,79 +2,90 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 import numpy as np
 from scipy.spatial import distance
 
 Place = tuple[int, int]  # an episode and a step in it
+# Given a state and those taken so far, whether to skip it as more of the same.
+Resembles = Callable[[Place, list[Place]], bool]
 
 DIVERSITY_SAMPLE = 1_000
 _DIVERSITY_PERCENTILE = 3
 
 
 def select_offline(
-    priorities: Sequence[np.ndarray],
-    k: int,
-    spacing: int,
-    resembles: Callable[[Place, list[Place]], bool] | None = None,
+    priorities: Sequence[np.ndarray], k: int, spacing: int, resembles: Resembles | None = None
 ) -> list[Place]:
     """Take states by falling priority, the earlier of equal ones first.
 
     :param priorities: for each episode, each step's priority; NaN if the state is not eligible
-    :param k: how many states to take at most
-    :param spacing: the fewest steps from one taken state to another in the same episode
-    :param resembles: given a state and those taken so far, whether to skip it as more of the same
+
+    The other arguments are those of :func:`select`.
     """
     flat = np.concatenate(priorities)
     starts = np.cumsum([0, *map(len, priorities)])
-    chosen: list[Place] = []
-    for index in np.argsort(-flat, kind="stable")[: np.count_nonzero(~np.isnan(flat))]:
+
+    def place(index: int) -> Place:
         episode = int(np.searchsorted(starts, index, side="right")) - 1
-        place = episode, int(index - starts[episode])
-        if any(other == episode and abs(step - place[1]) < spacing for other, step in chosen):
-            continue
-        if chosen and resembles is not None and resembles(place, chosen):
-            continue
-        chosen.append(place)
-        if len(chosen) == k:
-            break
+        return episode, int(index - starts[episode])
+
+    order = np.argsort(-flat, kind="stable")[: np.count_nonzero(~np.isnan(flat))]
+    return select(map(place, order), k, spacing, resembles)
+
+
+def select(ranked: Iterable[Place], k: int, spacing: int, resembles: Resembles | None = None) -> list[Place]:
+    """Take the first states that are far enough from those already taken.
+
+    :param k: how many states to take at most
+    :param spacing: the fewest steps from one taken state to another in the same episode
+    """
+    chosen: list[Place] = []
+    for place in ranked:
+        if not _is_near(place, chosen, spacing) and not (chosen and resembles and resembles(place, chosen)):
+            chosen.append(place)
+            if len(chosen) == k:
+                break
     return chosen
 
 
-@dataclass
-class OnlineSelection:
-    """The best k states so far, for a stream that cannot be replayed.
+def contenders(
+    ranked: Iterable[Place],
+    k: int,
+    spacing: int,
+    latest: Mapping[int, int],
+    resembles: Resembles | None = None,
+) -> list[Place]:
+    """The states that :func:`select` may still take, whatever states are to come.
 
-    A state that enters starts a cool-down of ``spacing`` steps in its episode, during which none can enter.
+    Without ``resembles``, dropping the others never changes its choice. With it, a later state can displace
+    several at once, and those that they displaced are gone.
+
+    :param latest: the latest step of each episode that is still running
     """
-
-    k: int
-    spacing: int
-    chosen: dict[Place, float] = field(default_factory=dict)
-    _last_entry: dict[int, int] = field(default_factory=dict)
-
-    def offer(self, place: Place, priority: float, find_similar: Callable[[], list[Place]] = list) -> bool:
-        """Let a state enter if there is room or it beats the weakest; return whether it did.
-
-        :param find_similar: lists the chosen states that this one resembles. It must beat, and replaces, those
-        """
+    kept: list[Place] = []
+    settled: list[Place] = []  # no state to come can take their place in the episode
+    apart: list[Place] = []  # each, or a better neighbour of it alone, will be taken
+    contested: set[Place] = set()  # near a better state whose fate is open
+    for place in ranked:
+        if _is_near(place, settled, spacing) or (settled and resembles and resembles(place, settled)):
+            continue
         episode, step = place
-        if np.isnan(priority) or step - self._last_entry.get(episode, -self.spacing) < self.spacing:
-            return False
-        weakest = []
-        if len(self.chosen) == self.k:
-            weakest = [min(reversed(self.chosen), key=self.chosen.__getitem__)]
-            if priority <= self.chosen[weakest[0]]:
-                return False
-        rivals = find_similar() or weakest
-        if any(priority <= self.chosen[rival] for rival in rivals):
-            return False
-        for rival in rivals:
-            del self.chosen[rival]
-        self.chosen[place], self._last_entry[episode] = priority, step
-        return True
+        kept.append(place)
+        if place in contested or (episode in latest and latest[episode] + 1 - step < spacing):
+            contested.update((episode, other) for other in range(step - spacing + 1, step + spacing))
+        else:
+            settled.append(place)
+        if not _is_near(place, apart, 2 * spacing - 1):
+            apart.append(place)
+        if k in (len(settled), len(apart)):
+            break
+    return kept
+
+
+def _is_near(place: Place, others: list[Place], spacing: int) -> bool:
+    return any(episode == place[0] and abs(step - place[1]) < spacing for episode, step in others)
 
 
 def diversity_threshold(sample: np.ndarray) -> float:
@@ -82,7 +93,11 @@ def diversity_threshold(sample: np.ndarray) -> float:
     return float(np.percentile(distance.pdist(sample), _DIVERSITY_PERCENTILE)) if len(sample) > 1 else 0.0
 
 
-def is_alike(state: np.ndarray, others: np.ndarray, threshold: float) -> bool:
-    """Whether a state is nearer than the threshold to one of the others, or equal to one."""
-    nearest = distance.cdist(state[None], others).min()
-    return bool(nearest < threshold or nearest == 0)
+def nearest(state: np.ndarray, others: np.ndarray) -> float:
+    """The distance from a state to the nearest of the others."""
+    return float(distance.cdist(state[None], others).min())
+
+
+def is_alike(gap: float, threshold: float) -> bool:
+    """Whether states this far apart are more of the same."""
+    return gap < threshold or gap == 0

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import tempfile
 import warnings
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -18,12 +19,13 @@ from sb3_xrl.agents import batches
 from sb3_xrl.agents.arena import Arena, Steps, in_batches, open_arena
 from sb3_xrl.agents.perception import may_lack_statistics
 from sb3_xrl.basics.checks import require_count
-from sb3_xrl.highlights.cameras import Camera, Crew, require_rendering
-from sb3_xrl.highlights.clips import Editor, Method, Moment, Settings
+from sb3_xrl.basics.progress import progress
+from sb3_xrl.highlights.clips import ClipBuilder, Method, Moment, Settings
+from sb3_xrl.highlights.frames import FrameRecorder, VecFrameRecorder, why_no_frames
 from sb3_xrl.highlights.importance import Importance, Scorer, find_critic
-from sb3_xrl.highlights.scan import Scan, fingerprints
+from sb3_xrl.highlights.offline import OfflineScores, fingerprints
+from sb3_xrl.highlights.online import OnlineSummary
 from sb3_xrl.highlights.selection import Place
-from sb3_xrl.highlights.stream import Stream
 from sb3_xrl.results import Clip, Summary
 
 _RECENT_EPISODES = 10
@@ -45,15 +47,15 @@ def summarize(
     importance: Importance = "max_minus_min",
     critic: BaseAlgorithm | None = None,
     deterministic: bool | None = None,
-    frames: bool = True,
+    frames: bool | None = None,
     steps_per_second: float | None = None,
     max_steps: int | None = None,
-    progress_bar: bool = False,
+    progress_bar: bool | None = None,
 ) -> Summary:
     """Watch an agent, and keep clips of its most important states.
 
     :param model: any SB3 or sb3-contrib model, or a critic made by ``decompose``
-    :param env: plain or vectorised, made with ``render_mode="rgb_array"``
+    :param env: plain or vectorised, made with ``render_mode="rgb_array"`` for real frames
     :param n_episodes: how many episodes to watch
     :param k: how many clips to keep at most
     :param before: the steps shown before a key state
@@ -65,10 +67,12 @@ def summarize(
     :param importance: "max_minus_min", "best_minus_second", a component's name, or a function of a ``State``
     :param critic: the model's critic from ``decompose``, which gives action values and bars
     :param deterministic: take the likeliest actions; true unless the critic values sampled ones
-    :param frames: false for a summary without video, which needs no rendering
+    :param frames: by default the environment's frames, or its observations if it cannot draw; true to insist on
+        frames; false for a summary without video, which needs no rendering
     :param steps_per_second: the video's speed, if not the environment's own
-    :param max_steps: cut episodes after this many steps; without it, 30,000 steps are an error
-    :param progress_bar: show progress
+    :param max_steps: cut episodes after this many steps; without it, 30,000 steps are an error, and a stuck
+        Atari game is cut after a minute
+    :param progress_bar: show progress; by default in a terminal or notebook, once the call has taken 2 seconds
     """
     settings = Settings(k, before, after, gap, method, frames, steps_per_second, seed)
     require_count(1, n_episodes=n_episodes, max_steps=1 if max_steps is None else max_steps)
@@ -77,10 +81,10 @@ def summarize(
         deterministic = getattr(critic, "deterministic", True)
     # A critic holds a copy of its model, and a record of what that model observes.
     with open_arena(critic or model, env) as arena:
-        if frames:
-            require_rendering(env)
-        editor = Editor(settings, Scorer(arena.agent, critic, importance, arena.reward_scale), arena.venv)
-        return _Job(arena, editor, n_episodes, deterministic, max_steps, progress_bar).run()
+        builder = ClipBuilder(
+            settings, Scorer(arena.agent, critic, importance, arena.reward_scale), arena.venv
+        )
+        return _Job(arena, builder, n_episodes, deterministic, max_steps, progress_bar).run(env)
 
 
 def rehearse(model: BaseAlgorithm, env: gym.Env | VecEnv, **arguments: Any) -> None:
@@ -94,34 +98,38 @@ def rehearse(model: BaseAlgorithm, env: gym.Env | VecEnv, **arguments: Any) -> N
 @dataclass
 class _Job:
     arena: Arena
-    editor: Editor
+    builder: ClipBuilder
     n_episodes: int
     deterministic: bool
     max_steps: int | None
-    progress_bar: bool
+    progress_bar: bool | None
     _reward: float = 0.0
 
-    def run(self) -> Summary:
+    def run(self, env: gym.Env | VecEnv) -> Summary:
         extras = {"deterministic": self.deterministic, "max_steps": self.max_steps}
-        crew = self._restart(self.arena)
-        first, second = self._opening(crew), self._opening(crew)
+        recorder, settings = self._restart(self.arena), self.builder.settings
+        observations = self.arena.reset(range(1), settings.seed, recorder)
+        self.builder.why_no_frames = why_no_frames(env, settings.frames, lambda: recorder.draw(0))
+        first = self._look(observations, recorder)
         # What outlives a reset, such as a counter, is replayed by running every episode again in order.
-        independent = first == second
+        independent = first == self._opening(recorder)
         if independent or first == self._opening(self._restart(self.arena)):
             with tempfile.TemporaryFile() as spool:
-                scan = Scan(self.editor, spool)
-                for steps in in_batches(self._watch(self._restart(self.arena), film=False)):
-                    scan.add(steps)
-                places = scan.select()
+                scores = OfflineScores(self.builder, spool)
+                for steps in in_batches(self._watch(self._restart(self.arena), draw=False)):
+                    scores.add(steps)
+                places, stuck = scores.select(self.arena.stuck.found), self.arena.stuck.notes(self.n_episodes)
             for arena, rounds, whole in self._ways_to_replay(places, independent):
-                if (clips := self._replay(arena, rounds, whole, scan, places)) is not None:
-                    return self.editor.summary(
-                        clips, "offline", self.n_episodes, scan.n_states, self._notes(), **extras
+                if (clips := self._replay(arena, rounds, whole, scores, places)) is not None:
+                    return self.builder.summary(
+                        clips, "offline", self.n_episodes, scores.n_states, self._notes(), stuck, **extras
                     )
-        stream, crew = Stream(self.editor), self._restart(self.arena)
-        for steps in self._watch(crew, film=self.editor.settings.frames):
-            stream.add(steps, [crew.shots.get(lane) for lane in steps.episode % self.arena.venv.num_envs])
-        return stream.summary([_NOT_REPLAYABLE, *self._notes()], **extras)
+        online, recorder = OnlineSummary(self.builder), self._restart(self.arena)
+        for steps in self._watch(recorder, draw=settings.has_video):
+            online.add(steps, [recorder.shots.get(lane) for lane in steps.episode % self.arena.venv.num_envs])
+        return online.summary(
+            [_NOT_REPLAYABLE, *self._notes()], self.arena.stuck.notes(self.n_episodes), **extras
+        )
 
     def _notes(self) -> list[str]:
         return [_FIRST_LIVES] if self.arena.ends_with_a_life else self._shortfall()
@@ -145,35 +153,36 @@ class _Job:
         warnings.warn(note, stacklevel=4)
         return [note]
 
-    def _restart(self, arena: Arena) -> Crew:
-        arena.rewind(Camera)
-        return Crew(arena.venv)
+    def _restart(self, arena: Arena) -> VecFrameRecorder:
+        observing = self.builder.why_no_frames is not None
+        arena.rewind(lambda env: FrameRecorder(env, observing))
+        return VecFrameRecorder(arena.venv, observing)
 
-    def _opening(self, crew: Crew) -> tuple[bytes, bytes]:
-        """The first observation and frame. They show at once if the environment cannot draw or replay."""
-        settings = self.editor.settings
-        observations = self.arena.reset(range(1), settings.seed)
-        return batches.flatten(observations).tobytes(), crew.draw(0).tobytes() if settings.frames else b""
+    def _opening(self, recorder: VecFrameRecorder) -> tuple[bytes, bytes]:
+        """The first observation and frame. They show at once if the environment cannot replay."""
+        return self._look(self.arena.reset(range(1), self.builder.settings.seed, recorder), recorder)
 
-    def _play(self, arena: Arena, crew: Crew, episodes: range) -> Iterator[Steps]:
-        for steps, _ in arena.play(
-            episodes, self.editor.settings.seed, self.deterministic, self.max_steps, crew.step
-        ):
+    def _look(self, observations: Any, recorder: VecFrameRecorder) -> tuple[bytes, bytes]:
+        draws = self.builder.settings.has_video and not self.builder.why_no_frames
+        return batches.flatten(observations).tobytes(), recorder.draw(0).tobytes() if draws else b""
+
+    def _play(
+        self, arena: Arena, recorder: VecFrameRecorder, episodes: range, bar: tqdm | None
+    ) -> Iterator[Steps]:
+        seed = self.builder.settings.seed
+        for steps, _ in arena.play(episodes, seed, self.deterministic, self.max_steps, recorder, bar=bar):
             yield steps
 
-    def _watch(self, crew: Crew, film: bool) -> Iterator[Steps]:
+    def _watch(self, recorder: VecFrameRecorder, draw: bool) -> Iterator[Steps]:
         self._reward = 0.0
-        with tqdm(
-            total=self.n_episodes, desc="Watching", unit="episode", disable=not self.progress_bar
-        ) as bar:
+        with progress(self.progress_bar, "Watching", self.n_episodes, unit="episode") as bar:
             for episodes in self.arena.rounds(self.n_episodes):
-                crew.lanes = range(len(episodes)) if film else ()
-                for steps in self._play(self.arena, crew, episodes):
+                recorder.lanes = range(len(episodes)) if draw else ()
+                for steps in self._play(self.arena, recorder, episodes, bar):
                     self._reward += sum(steps.reward.tolist())
                     yield steps
-                    if film:
-                        crew.lanes = (steps.episode[~steps.done] - episodes.start).tolist()
-                bar.update(len(episodes))
+                    if draw:
+                        recorder.lanes = (steps.episode[~steps.done] - episodes.start).tolist()
 
     def _ways_to_replay(
         self, places: list[Place], independent: bool
@@ -192,42 +201,58 @@ class _Job:
         )
 
     def _replay(
-        self, arena: Arena, rounds: list[range], whole: bool, scan: Scan, places: list[Place]
+        self, arena: Arena, rounds: list[range], whole: bool, scores: OfflineScores, places: list[Place]
     ) -> list[Clip] | None:
         """The clips, or None if any step differs from the one that was scored."""
-        crew, clips = self._restart(arena), []
-        for episodes in tqdm(rounds, desc="Drawing clips", unit="episode", disable=not self.progress_bar):
-            windows = {place: scan.window(place) for place in places if place[0] in episodes}
-            wanted = {(place[0], step) for place, window in windows.items() for step in window}
-            moments = self._film(arena, crew, episodes, scan, wanted, whole)
-            if moments is None:
-                return None
-            for (episode, key_step), window in windows.items():
-                clips.append(self.editor.clip([moments[episode, step] for step in window], key_step))
+        recorder, clips = self._restart(arena), []
+        with progress(self.progress_bar, "Drawing clips", len(rounds), unit="episode") as bar:
+            for episodes in rounds:
+                windows = {place: scores.window(place) for place in places if place[0] in episodes}
+                moments = self._record(arena, recorder, episodes, scores, windows, whole, bar)
+                if moments is None:
+                    return None
+                for (episode, key_step), window in windows.items():
+                    clips.append(self.builder.clip([moments[episode, step] for step in window], key_step))
+                bar.update()
         return clips
 
-    def _film(
-        self, arena: Arena, crew: Crew, episodes: range, scan: Scan, wanted: set[Place], whole: bool
+    def _record(
+        self,
+        arena: Arena,
+        recorder: VecFrameRecorder,
+        episodes: range,
+        scores: OfflineScores,
+        windows: dict[Place, range],
+        whole: bool,
+        bar: tqdm,
     ) -> dict[Place, Moment] | None:
+        wanted = {(place[0], step) for place, window in windows.items() for step in window}
+        drawn: dict[int, set[int]] = defaultdict(set)
+        if self.builder.settings.has_video:
+            for (episode, _), window in windows.items():
+                for step in range(max(window.start - recorder.lead_in, 0), window.stop):
+                    drawn[step].add(episode - episodes.start)
+
         def aim(step: int) -> None:
-            if self.editor.settings.frames:
-                crew.lanes = [episode - episodes.start for episode in episodes if (episode, step) in wanted]
+            recorder.lanes = sorted(drawn.get(step, ()))
 
         moments: dict[Place, Moment] = {}
         aim(0)
-        for steps in self._play(arena, crew, episodes):
+        for steps in self._play(arena, recorder, episodes, None):
             step = int(steps.step[0])
+            bar.set_postfix_str(f"step {step + 1:,}", refresh=False)
+            bar.update(0)
             for row, (episode, fingerprint) in enumerate(
                 zip(steps.episode.tolist(), fingerprints(steps), strict=True)
             ):
-                record: Any = scan.records(episode)[step]
+                record: Any = scores.records(episode)[step]
                 if record["fingerprint"] != fingerprint:
                     return None
                 if (episode, step) in wanted:
                     one = steps.take([row])
-                    shot = crew.shots.get(episode - episodes.start)
+                    shot = recorder.shots.get(episode - episodes.start)
                     moments[episode, step] = Moment(
-                        one, record["importance"], self.editor.scorer.bars(one), shot
+                        one, record["importance"], self.builder.scorer.bars(one), shot
                     )
             if not whole and len(moments) == len(wanted):
                 break

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
+import errno
 import itertools
 import subprocess
 import tempfile
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import suppress
 from pathlib import Path
 
 import imageio_ffmpeg
@@ -68,9 +68,13 @@ def _ffmpeg(arguments: list[str], chunks: Iterable[bytes | memoryview]) -> None:
     command = [imageio_ffmpeg.get_ffmpeg_exe(), "-y", "-xerror", "-loglevel", "error", *arguments]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stderr=subprocess.PIPE, pipesize=2**20) as process:
         assert process.stdin is not None
-        with suppress(BrokenPipeError):  # ffmpeg has stopped, and says why below
-            for chunk in chunks:
+        for chunk in chunks:
+            try:
                 process.stdin.write(chunk)
+            except OSError as error:
+                if error.errno not in (errno.EPIPE, errno.EINVAL):  # a closed pipe is EINVAL on Windows
+                    raise
+                break  # ffmpeg has stopped, and says why below
         complaint = process.communicate()[1].decode(errors="replace").strip()
     if process.returncode:
         raise OSError(f"ffmpeg could not write the video (exit status {process.returncode}): {complaint}")

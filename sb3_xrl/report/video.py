@@ -8,9 +8,9 @@ from pathlib import Path
 
 import numpy as np
 from PIL import Image
-from tqdm.auto import tqdm
 
 from sb3_xrl.basics.paths import atomic_path
+from sb3_xrl.basics.progress import progress
 from sb3_xrl.report import encoding
 from sb3_xrl.report.screen import Screen
 from sb3_xrl.results import Clip, Summary
@@ -43,18 +43,22 @@ def write_video(result: Summary | Clip, path: str | os.PathLike[str]) -> Path:
     return path
 
 
-def write_clips(summary: Summary, folder: str | os.PathLike[str], progress_bar: bool = False) -> list[Path]:
+def write_clips(
+    summary: Summary, folder: str | os.PathLike[str], progress_bar: bool | None = None
+) -> list[Path]:
     """Write ``clip_01.mp4`` and ``clip_01.png`` for each clip, and ``summary.mp4``. Return the clips' videos.
 
     :param summary: a summary with frames
     :param folder: where to write
-    :param progress_bar: show progress
+    :param progress_bar: show progress; by default in a terminal or notebook, once the call has taken 2 seconds
     """
     screen = Screen(summary.clips)
     paths = [Path(folder, f"clip_{index + 1:02}.mp4") for index in range(len(summary.clips))]
-    for index, path in enumerate(tqdm(paths, desc="Writing videos", unit="clip", disable=not progress_bar)):
-        encoding.write_mp4(screen.frames(index), screen.fps, path)
-        _write_png(screen.still(index), path.with_suffix(".png"))
+    with progress(progress_bar, "Writing videos", len(paths), unit="clip") as bar:
+        for index, path in enumerate(paths):
+            encoding.write_mp4(screen.frames(index), screen.fps, path)
+            _write_png(screen.still(index), path.with_suffix(".png"))
+            bar.update()
     encoding.join_mp4(paths, Path(folder, "summary.mp4"))
     return paths
 

@@ -41,7 +41,7 @@ def test_as_a_child_it_uses_the_parents_environment_and_folder(hook, tmp_path):
     )
     RDDQN("RDMlpPolicy", Painted(), buffer_size=200).learn(32, parent)
     assert len(load(tmp_path / "step_30" / "summary.npz").clips) == 2
-    parent = EvalCallback(Monitor(Painted(render_mode=None)), **{hook: HighlightsCallback()})
+    parent = EvalCallback(Monitor(Painted(render_mode=None)), **{hook: HighlightsCallback(frames=True)})
     with pytest.raises(ValueError, match="render_mode"):
         RDDQN("RDMlpPolicy", Painted(), buffer_size=200).learn(1, parent)
 
@@ -75,5 +75,5 @@ def test_mistakes_show_before_training_starts():
         (None, "eval_env"),
     ]:
         with pytest.raises(ValueError, match=message):
-            model.learn(100, HighlightsCallback(eval_env))
+            model.learn(100, HighlightsCallback(eval_env, frames=True))
     assert model.num_timesteps == 0

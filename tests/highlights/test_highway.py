@@ -66,5 +66,5 @@ def test_black_frames_from_another_process_name_their_cause(model, monkeypatch):
     monkeypatch.setenv("SDL_VIDEODRIVER", "dummy")
     env = SubprocVecEnv([road], "fork")
     with pytest.raises(ValueError, match="SDL_VIDEODRIVER"):
-        summarize(model, env, 1)
+        summarize(model, env, 1, frames=True)
     env.close()

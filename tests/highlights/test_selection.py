@@ -1,7 +1,7 @@
 import itertools
 
 import numpy as np
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from sb3_xrl.highlights import selection
@@ -44,35 +44,29 @@ def test_offline_takes_the_best_of_all_allowed_sets(episodes, k, spacing, divers
     assert chosen == list(best)
 
 
-@given(EPISODES, st.integers(1, 4), st.integers(1, 4))
-def test_online_follows_the_published_algorithm(episodes, k, spacing):
-    online, kept = selection.OnlineSelection(k, spacing), []
-    for e, row in enumerate(episodes):
-        cool_down = 0
-        for t, value in enumerate(row):
-            cool_down = max(cool_down - 1, 0)
-            enters = not cool_down and not np.isnan(value) and (len(kept) < k or value > min(kept))
-            if enters:
-                kept, cool_down = sorted([*kept, value])[-k:], spacing
-            assert online.offer((e, t), value) == enters
-    assert sorted(online.chosen.values()) == kept
-    assert apart(online.chosen, spacing)
+LONG_EPISODES = st.lists(
+    st.lists(st.sampled_from([np.nan, *map(float, range(9))]), min_size=1, max_size=25),
+    min_size=1,
+    max_size=3,
+)
 
 
-@given(EPISODES, st.integers(1, 4))
-def test_without_spacing_online_equals_offline(episodes, k):
-    online = selection.OnlineSelection(k, 1)
-    for place, value in eligible(episodes).items():
-        online.offer(place, value)
-    assert set(online.chosen) == set(selection.select_offline(list(map(np.array, episodes)), k, 1))
-
-
-def test_online_a_state_must_beat_the_one_it_resembles():
-    online = selection.OnlineSelection(3, 1)
-    online.offer((0, 0), 2.0)
-    assert not online.offer((0, 1), 1.0, lambda: [(0, 0)])
-    assert online.offer((0, 2), 3.0, lambda: [(0, 0)])
-    assert online.chosen == {(0, 2): 3.0}
+@settings(max_examples=400)
+@given(LONG_EPISODES, st.integers(1, 4), st.integers(1, 5), st.booleans(), st.booleans())
+def test_dropping_all_but_the_contenders_never_changes_the_choice(episodes, k, spacing, side_by_side, ramps):
+    episodes = [np.sort(row) if ramps else np.array(row) for row in episodes]
+    values, kept, latest = eligible(episodes), [], {}
+    places = [(e, t) for e, row in enumerate(episodes) for t in range(len(row))]
+    for e, t in sorted(places, key=lambda place: place[::-1] if side_by_side else place):
+        latest[e] = t
+        if t == len(episodes[e]) - 1:
+            del latest[e]
+        kept += [(e, t)] if (e, t) in values else []
+        kept = selection.contenders(
+            sorted(kept, key=lambda place: (-values[place], place)), k, spacing, latest
+        )
+        assert len(kept) <= k * (4 * spacing - 3)
+    assert kept == selection.select_offline(episodes, k, spacing)
 
 
 def test_the_threshold_is_the_third_percentile_of_pairwise_distances():

@@ -155,7 +155,7 @@ def test_an_endless_episode_meets_the_limit_or_is_cut(model, monkeypatch):
 @pytest.mark.parametrize(
     ("env", "arguments", "message"),
     [
-        (Painted(render_mode=None), {}, r'render_mode="rgb_array".*frames=False'),
+        (Painted(render_mode=None), {"frames": True}, r'render_mode="rgb_array".*frames=False'),
         (Painted(), {"k": 0}, "k must be"),
         (Painted(), {"method": "best"}, "'div'"),
         (Painted(), {"importance": "upp"}, "'up'"),
@@ -182,7 +182,7 @@ def test_the_recorder_keeps_true_clips_of_the_users_own_loop(model, method):
     summary = recorder.summary()
     assert_true_frames(summary)
     assert (summary.n_episodes, summary.notes) == (20, ())
-    if method == "frequency":
+    if method != "div":
         assert places(summary) == places(summarize(model, Painted(), 20, method=method, **SETTINGS))
 
 

@@ -1,5 +1,8 @@
 import dataclasses
+import errno
+import io
 import itertools
+import subprocess
 
 import imageio_ffmpeg
 import numpy as np
@@ -76,3 +79,24 @@ def test_refusals(tmp_path):
         write_video(clip, tmp_path / "clip.avi")
     with pytest.raises(ValueError, match="frames=False"):
         write_video(dataclasses.replace(clip, frames=None), tmp_path / "clip.mp4")
+
+
+@pytest.mark.parametrize("code", [errno.EPIPE, errno.EINVAL])
+def test_ffmpegs_complaint_is_heard_however_the_system_reports_a_closed_pipe(code, tmp_path, monkeypatch):
+    class Pipe(io.BufferedWriter):
+        def write(self, chunk):
+            try:
+                return super().write(chunk)
+            except BrokenPipeError:
+                raise OSError(code, "closed") from None
+
+    class Process(subprocess.Popen):
+        def __init__(self, *args, **kwargs):
+            super().__init__(*args, **kwargs)
+            self.stdin = Pipe(self.stdin.detach())
+
+    imageio_ffmpeg.get_ffmpeg_exe()
+    monkeypatch.setattr(subprocess, "Popen", Process)
+    monkeypatch.setattr(encoding, "_H264", "-c:v no_such_codec")
+    with pytest.raises(OSError, match=r"(?s)ffmpeg could not write.*no_such_codec"):
+        encoding.write_mp4(itertools.repeat(np.zeros((256, 256, 3), np.uint8)), 10, tmp_path / "video.mp4")

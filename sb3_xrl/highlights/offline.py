@@ -12,7 +12,7 @@ import numpy as np
 from sb3_xrl.agents import batches
 from sb3_xrl.agents.arena import Steps
 from sb3_xrl.highlights import selection
-from sb3_xrl.highlights.clips import Editor
+from sb3_xrl.highlights.clips import ClipBuilder
 from sb3_xrl.highlights.selection import Place
 
 _RECORD = np.dtype([("importance", np.float64), ("fingerprint", np.uint32), ("row", np.uint32)])
@@ -31,14 +31,14 @@ def fingerprints(steps: Steps) -> list[int]:
     return [zlib.crc32(row) for row in rows]
 
 
-class Scan:
+class OfflineScores:
     """Each state's importance and fingerprint.
 
     :param spool: a scratch file, where HIGHLIGHTS-DIV keeps the observations so that memory does not grow
     """
 
-    def __init__(self, editor: Editor, spool: IO[bytes]) -> None:
-        self._settings, self._scorer, self._spool = editor.settings, editor.scorer, spool
+    def __init__(self, builder: ClipBuilder, spool: IO[bytes]) -> None:
+        self._settings, self._scorer, self._spool = builder.settings, builder.scorer, spool
         self._parts: dict[int, bytearray] = defaultdict(bytearray)
         self._row_type: Any = None
         self.n_states = 0
@@ -64,12 +64,16 @@ class Scan:
         """The steps of the clip around a key state."""
         return self._settings.window(place[1], len(self.records(place[0])))
 
-    def select(self) -> list[Place]:
-        """The key states."""
+    def select(self, stuck: dict[int, int]) -> list[Place]:
+        """The key states.
+
+        :param stuck: by episode, the step from which none is taken
+        """
         settings = self._settings
         priorities = [self.records(episode)["importance"] for episode in range(len(self._parts))]
         if settings.method == "frequency":
             priorities = [settings.lottery(e).random(len(scores)) for e, scores in enumerate(priorities)]
+        priorities = [scores[: stuck.get(episode)] for episode, scores in enumerate(priorities)]
         resembles = self._resemblance() if settings.method == "div" else None
         return selection.select_offline(priorities, settings.k, settings.spacing, resembles)
 
@@ -87,7 +91,7 @@ class Scan:
 
         def resembles(place: Place, chosen: list[Place]) -> bool:
             (state,) = self._read(self.records(place[0])["row"][[place[1]]])
-            return selection.is_alike(state, shown(tuple(chosen)), threshold)
+            return selection.is_alike(selection.nearest(state, shown(tuple(chosen))), threshold)
 
         return resembles
 
