@@ -201,15 +201,18 @@ class VecFrameRecorder:
         self.lanes: Sequence[int] = ()
         self.shots: dict[int, Shot] = {}
         self._step = 0
+        self._current: dict[int, Any] = {}
         self._observations: Any = None
 
     def draw(self, lane: int) -> Any:
-        """The current frame of one environment."""
+        """The current frame of one environment. Each state is drawn once."""
         if self._local:
             return self._local[lane].draw()
         if self._observing:
             return batches.take(self._observations, lane)
-        frame = copy_frame(self._base.env_method("render", indices=[lane])[0])
+        if lane not in self._current:
+            self._current[lane] = copy_frame(self._base.env_method("render", indices=[lane])[0])
+        frame = self._current[lane]
         if not frame.any() and os.environ.get("SDL_VIDEODRIVER") == "dummy":
             raise ValueError(
                 "The frames are black because SDL_VIDEODRIVER is 'dummy'. Unset it, or use 'offscreen'."
@@ -218,7 +221,7 @@ class VecFrameRecorder:
 
     def reset(self) -> Any:
         self._state.pause(list(self.shots))
-        self.shots, self._step = {}, 0
+        self.shots, self._current, self._step = {}, {}, 0
         if self._local or not self._observing:
             return self._venv.reset()
         with _watching(self._base, "reset", lambda _, result: self._keep_observations(result)):
@@ -235,9 +238,8 @@ class VecFrameRecorder:
             result = self._venv.step(actions)
             self.shots = {lane: self._local[lane].shot for lane in self.lanes}
             return result
-        before = {
-            lane: self.shots[lane].outcome if lane in self.shots else self.draw(lane) for lane in self.lanes
-        }
+        before = {lane: self.draw(lane) for lane in self.lanes}
+        self._current = {}
         result, after = self._step_and_observe(actions) if self._observing else self._step_and_draw(actions)
         self.shots = {lane: Shot([frame], after.get(lane)) for lane, frame in before.items()}
         return result

@@ -37,7 +37,7 @@ def draw_observations(observations: Sequence[Any], feature_names: Sequence[str] 
     width = max(_LEAST_WIDTH, *(part.shape[2] for part in parts))
     heading = Image.new("RGB", (width, _ROW + 4), "white")
     _write(heading, (_MARGIN, _ROW / 2), "Observations, as the environment draws no frames", _GREY)
-    parts.insert(0, np.broadcast_to(heading, (len(observations), heading.height, width, 3)))
+    parts.insert(0, np.broadcast_to(np.asarray(heading), (len(observations), heading.height, width, 3)))
     return np.concatenate([_widened(part, width) for part in parts], axis=1)
 
 
