@@ -12,6 +12,24 @@ from typing import Any
 from sb3_xrl.basics.signals import keep_sigterm
 from sb3_xrl.cli.commands import app
 
+# The library's messages name Python arguments.
+_REWORDINGS = {
+    r"\x1b\[\d+m|WARN: ": "",
+    r"\bframes=False": "--no-frames",
+    r"\bframes=True shows the traceback": "--frames with SB3_XRL_TRACEBACK=1 shows the traceback",
+    r"\bframes=True": "--frames",
+    r"\bleave frames out": "leave out --frames",
+    r'\bremainder="(\w+)"': r"--remainder \1",
+    r"\bweights= and names= are": "--weight is",
+    r"\bweights= and names=|(?<=leave out )weights=": "--weight",
+    r"^total_timesteps must": "--critic-steps must",
+    r"^n_episodes must": "--episodes must",
+    r"^importance=": "--importance ",
+    r"(?<=[Pp]ass )max_steps=": "--max-steps",
+    r"(?s)((OpenGL|gladLoadGL).*)": r"\1 Without a display, MuJoCo draws with OSMesa or EGL: install one "
+    "(apt install libosmesa6), or pass --no-frames.",
+}
+
 
 def main(arguments: Sequence[str] | None = None) -> None:
     """Run a command. A mistake ends in a short message; ``SB3_XRL_TRACEBACK=1`` shows where it arose."""
@@ -25,8 +43,14 @@ def main(arguments: Sequence[str] | None = None) -> None:
         if os.environ.get("SB3_XRL_TRACEBACK"):
             raise
         is_plain = isinstance(error, ValueError | TypeError | OSError | ImportError)
-        sys.exit(f"error: {error if is_plain else repr(error)}")
+        sys.exit(f"error: {_reworded(str(error) if is_plain else repr(error))}")
 
 
 def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
-    print("warning:", re.sub(r"\x1b\[\d+m|WARN: ", "", str(message)), file=sys.stderr)
+    print("warning:", _reworded(str(message)), file=sys.stderr)
+
+
+def _reworded(message: str) -> str:
+    for pattern, replacement in _REWORDINGS.items():
+        message = re.sub(pattern, replacement, message)
+    return message

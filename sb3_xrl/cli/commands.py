@@ -1,5 +1,6 @@
 """The commands' arguments. Each imports its work only when it runs, so that ``--help`` is quick."""
 
+from contextlib import ExitStack
 from dataclasses import dataclass
 from importlib import metadata
 from pathlib import Path
@@ -7,7 +8,8 @@ from typing import Annotated, Literal
 
 from cyclopts import App, Parameter
 
-from sb3_xrl.cli.arguments import AGENT_FILES, DEMO_FILES, TEAM_FILES, Output, assignments, literal
+from sb3_xrl.cli.arguments import assignments, literal, refuse
+from sb3_xrl.cli.output import AGENT_FILES, DEMO_FILES, TEAM_FILES, Output, output_file, reserved
 
 _TRUST = "SB3 zips, VecNormalize files and RL Zoo runs hold pickles, which can run code: open only those you trust."
 
@@ -18,6 +20,7 @@ app = App(
     default_parameter=Parameter(negative_iterable=(), negative_bool=()),
 )
 Switch = Annotated[bool, Parameter(negative_bool="no-")]
+Frames = Annotated[bool | None, Parameter(negative_bool="no-")]
 
 
 @Parameter(name="*")
@@ -32,7 +35,7 @@ class EnvOptions:
     :param weight: NAME=WEIGHT for each entry of a vector reward, in order. By default, those that an RDDQN was
         trained with, or else 1.
     :param action_name: The next action's name; give one for each action.
-    :param remainder: The name of a component for the rest of the reward.
+    :param remainder: The name of a component for the rest of the reward; alone, for all of it.
     """
 
     env: str | None = None
@@ -54,10 +57,10 @@ def explain(
     episodes: int = 50,
     k: int = 8,
     method: Literal["highlights", "div", "frequency"] = "highlights",
-    importance: str = "max_minus_min",
-    critic_steps: int = 50_000,
+    importance: str | None = None,
+    critic_steps: int | None = None,
     max_steps: int | None = None,
-    frames: Switch = True,
+    frames: Frames = None,
     seed: int = 0,
     out: Path | None = None,
     overwrite: bool = False,
@@ -71,24 +74,29 @@ def explain(
     :param episodes: How many episodes to watch.
     :param k: How many clips to keep.
     :param method: How to select them.
-    :param importance: max_minus_min, best_minus_second, or a component's name.
-    :param critic_steps: Steps spent on fitting bars to an agent that has none; 0 for no bars.
+    :param importance: max_minus_min, best_minus_second, or a component's name. By default the first, or for an
+        agent without action values, how much a step changed its outlook.
+    :param critic_steps: Steps spent on fitting bars to an agent that has none; 50,000 by default, 0 for no bars.
     :param max_steps: Cut episodes after this many steps.
-    :param frames: Whether to draw video.
+    :param frames: Insist on the environment's frames, or make no video. By default, the clips of an environment
+        that cannot draw show its observations.
     :param seed: The first episode's seed.
     :param out: The folder to write to; by default, a new one.
     :param overwrite: Replace earlier output in that folder.
     """
-    output = Output.folder(out, f"{model.stem}-explained", AGENT_FILES, overwrite)
-    from sb3_xrl.cli import explaining
+    name = model.resolve().stem
+    with ExitStack() as cleanup:
+        output = Output.folder(cleanup, out, f"{model.stem or name}-explained", AGENT_FILES, overwrite)
+        from sb3_xrl.cli import explaining
 
-    agent, env = explaining.open_agent(model, options, vecnormalize, frame_stack, frames)
-    summary_arguments = {"k": k, "method": method, "importance": importance, "frames": frames}
-    shared = {"n_episodes": episodes, "max_steps": max_steps, "seed": seed}
-    results = explaining.explain(agent, env, output, critic_steps, summary_arguments, shared)
-    output.finish(
-        results, f"{model.resolve().stem} on {options.env}" if options.env else model.resolve().stem
-    )
+        agent, env = explaining.open_agent(cleanup, model, options, vecnormalize, frame_stack, frames)
+        critic_steps = explaining.steps_for_critic(agent, env, options, critic_steps)
+        arguments = {"k": k, "method": method, "frames": frames}
+        if importance is not None:
+            arguments["importance"] = explaining.checked_importance(agent, importance)
+        shared = {"n_episodes": episodes, "max_steps": max_steps, "seed": seed}
+        results = explaining.explain(agent, env, output, critic_steps, arguments, shared)
+        output.finish(results, f"{name} on {options.env}" if options.env else name)
 
 
 @app.command(sort_key=2)
@@ -100,7 +108,7 @@ def train(
     set: tuple[str, ...] = (),
     team: bool = False,
     checkpoint: Path | None = None,
-    seed: int = 0,
+    seed: int | None = None,
     out: Path | None = None,
     overwrite: bool = False,
 ) -> None:
@@ -111,23 +119,29 @@ def train(
     :param set: KEY=VALUE for the algorithm, such as gamma=0.8; may be repeated.
     :param team: --env names a PettingZoo environment, as for the credit command.
     :param checkpoint: A file in which to keep the run. After a kill, the same command goes on from it.
-    :param seed: Seeds the model and the environments.
+    :param seed: Seeds the model and the environments; 0 by default.
     :param out: The zip file to write; by default, a new one.
     :param overwrite: Replace that file.
     """
-    path = Output.file(out, "model", ".zip", overwrite)
-    from sb3_xrl.cli import training
-    from sb3_xrl.resuming import ResumeCallback
+    settings = assignments(set, "--set")
+    if "seed" in settings:
+        refuse("--set gives the seed too. Leave out one of them.", seed=seed)
+    with ExitStack() as cleanup:
+        path = output_file(cleanup, out, "model", ".zip", overwrite)
+        if checkpoint:
+            if checkpoint.resolve() == path.resolve():
+                raise ValueError("--checkpoint and --out must be different files.")
+            cleanup.enter_context(reserved(checkpoint, "--checkpoint"))
+        from sb3_xrl.cli import training
+        from sb3_xrl.resuming import ResumeCallback
 
-    if checkpoint and checkpoint.resolve() == path.resolve():
-        raise ValueError("--checkpoint and --out must be different files.")
-    trainer = training.train_shared_policy if team else training.train_rddqn
-    arguments = {"seed": seed, **assignments(set, "--set")}
-    callback = ResumeCallback(checkpoint, settings=(options, arguments)) if checkpoint else None
-    training.save(trainer(options, timesteps, n_envs, arguments, callback), path)
-    if checkpoint:
-        checkpoint.unlink()
-    print(path)
+        trainer = training.train_shared_policy if team else training.train_rddqn
+        arguments = {"seed": seed or 0, **settings}
+        callback = ResumeCallback(checkpoint, settings=(options, arguments)) if checkpoint else None
+        training.save(trainer(cleanup, options, timesteps, n_envs, arguments, callback), path)
+        if checkpoint:
+            checkpoint.unlink()
+        print(path)
 
 
 @app.command(sort_key=3)
@@ -141,7 +155,7 @@ def credit(
     episodes: int = 20,
     budget: int | None = None,
     deterministic: Switch = True,
-    frames: Switch = True,
+    frames: Frames = None,
     n_jobs: int | None = None,
     checkpoint: Path | None = None,
     seed: int = 0,
@@ -160,21 +174,26 @@ def credit(
     :param episodes: How many episodes the overall values average over.
     :param budget: The most rollouts for one state.
     :param deterministic: Whether models take their likeliest actions.
-    :param frames: Whether to draw video.
+    :param frames: Insist on video, or make none. By default, there is video if the environment can draw.
     :param n_jobs: Worker processes; -1 for one on each core.
     :param checkpoint: A folder in which to keep finished rollouts. After a kill, the same command goes on from it.
     :param seed: Seeds the episodes and the rollouts.
     :param out: The folder to write to; by default, a new one.
     :param overwrite: Replace earlier output in that folder.
     """
-    output = Output.folder(out, "credit", TEAM_FILES, overwrite)
-    from sb3_xrl.cli import teams
+    with ExitStack() as cleanup:
+        output = Output.folder(cleanup, out, "credit", TEAM_FILES, overwrite)
+        if checkpoint:
+            cleanup.enter_context(reserved(checkpoint / "episode.sqlite", "--checkpoint"))
+        from sb3_xrl.cli import teams
 
-    arguments = {"absent": absent and literal(absent), "reward": reward, "deterministic": deterministic}
-    explainer = teams.open_team(env, env_arg, frames, policies, player, n_jobs=n_jobs, **arguments)
-    output.finish(
-        teams.explain(explainer, output, episodes, frames, checkpoint, budget=budget, seed=seed), env
-    )
+        make, sample = teams.open_env(cleanup, env, env_arg, frames)
+        arguments = {"absent": absent and literal(absent), "reward": reward, "deterministic": deterministic}
+        explainer = teams.open_team(cleanup, make, sample, policies, player, n_jobs=n_jobs, **arguments)
+        frames = teams.has_video(sample, frames)
+        output.finish(
+            teams.explain(explainer, output, episodes, frames, checkpoint, budget=budget, seed=seed), env
+        )
 
 
 @app.command(sort_key=4)
@@ -188,11 +207,12 @@ def report(
     :param out: The file to write; by default, a new one.
     :param overwrite: Replace that file.
     """
-    path = Output.file(out, "report", ".html", overwrite)
-    from sb3_xrl.cli.reporting import load_groups
-    from sb3_xrl.report import write_report
+    with ExitStack() as cleanup:
+        path = output_file(cleanup, out, "report", ".html", overwrite)
+        from sb3_xrl.cli.reporting import load_groups
+        from sb3_xrl.report import write_report
 
-    print(write_report(load_groups(results), path, title=title))
+        print(write_report(load_groups(results), path, title=title))
 
 
 @app.command(sort_key=5)
@@ -206,7 +226,8 @@ def demo(*, effort: float = 1.0, seed: int = 0, out: Path | None = None, overwri
     """
     if not effort > 0:
         raise ValueError(f"--effort must be positive; got {effort}.")
-    output = Output.folder(out, "sb3-xrl-demo", DEMO_FILES, overwrite)
-    from sb3_xrl.cli.demonstration import run
+    with ExitStack() as cleanup:
+        output = Output.folder(cleanup, out, "sb3-xrl-demo", DEMO_FILES, overwrite)
+        from sb3_xrl.cli.demonstration import run
 
-    output.finish(run(output, effort, seed), "A highway driver and a team of predators")
+        output.finish(run(cleanup, output, effort, seed), "A highway driver and a team of predators")

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import sys
+from contextlib import ExitStack
 from typing import Any
 
 import pettingzoo
 
 from sb3_xrl.cli import explaining, teams, training
-from sb3_xrl.cli.arguments import Output
+from sb3_xrl.cli.output import Output
 from sb3_xrl.decomposition import RDDQN
 from sb3_xrl.envs.highway import Driver, make_paper_vec_env
 from sb3_xrl.marl.sqddpg import SQDDPG
@@ -32,18 +33,19 @@ _TEAM_SETTINGS: dict[str, Any] = {
 }
 
 
-def run(output: Output, effort: float, seed: int) -> list[Result]:
+def run(cleanup: ExitStack, output: Output, effort: float, seed: int) -> list[Result]:
     """Train and explain both agents."""
-    return [*_driver(output, effort, seed), *_team(output, effort, seed)]
+    return [*_driver(cleanup, output, effort, seed), *_team(cleanup, output, effort, seed)]
 
 
-def _driver(output: Output, effort: float, seed: int) -> list[Result]:
+def _driver(cleanup: ExitStack, output: Output, effort: float, seed: int) -> list[Result]:
     print("Training a highway driver", file=sys.stderr)
     timesteps = round(450_000 * effort)
     settings = training.short_run_settings(timesteps, _ROADS)
     # The whole run stays in the buffer: that biases the bars a little, but this driver crashes half as often.
     settings.update(buffer_size=timesteps + _ROADS, gamma=0.85, batch_size=256, gradient_steps=2, seed=seed)
     roads = make_paper_vec_env(_DRIVER, _ROADS, steps=_EPISODE_STEPS, render_mode="rgb_array")
+    cleanup.callback(roads.close)
     model = RDDQN("RDMlpPolicy", roads, **settings).learn(timesteps, progress_bar=True)
     model.save(output.path / "driver.zip")
     clips = {"k": max(2, min(8, round(8 * effort))), "method": "div", "frames": True}
@@ -51,11 +53,12 @@ def _driver(output: Output, effort: float, seed: int) -> list[Result]:
     return explaining.explain(model, roads, output, 0, clips, episodes)
 
 
-def _team(output: Output, effort: float, seed: int) -> list[Result]:
+def _team(cleanup: ExitStack, output: Output, effort: float, seed: int) -> list[Result]:
     print("Training a team of predators", file=sys.stderr)
     env = pettingzoo.make(
         "parallel", "sb3_xrl/predator_prey_v0", max_speeds=_TOP_SPEEDS, render_mode="rgb_array"
     )
+    cleanup.callback(env.close)
     model = SQDDPG("MlpPolicy", env, seed=seed, **_TEAM_SETTINGS).learn(
         round(200_000 * effort), progress_bar=True
     )

@@ -4,29 +4,40 @@ from __future__ import annotations
 
 import sys
 import warnings
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
 from gymnasium import spaces
-from stable_baselines3.common.vec_env import VecEnv, VecFrameStack, VecNormalize
+from stable_baselines3.common.vec_env import VecEnv, VecFrameStack
 
-from sb3_xrl.agents.loading import load_model
+from sb3_xrl.agents.agent import Agent
+from sb3_xrl.agents.loading import load_model, load_vecnormalize
 from sb3_xrl.agents.stepping import vectorized
 from sb3_xrl.cli import environments, zoo
-from sb3_xrl.cli.arguments import Output
+from sb3_xrl.cli.arguments import refuse
 from sb3_xrl.cli.commands import EnvOptions
+from sb3_xrl.cli.output import Output
 from sb3_xrl.decomposition import RDDQN, check_decomposition, decompose
 from sb3_xrl.decomposition.faithfulness import LEAST_EPISODES, UncheckableError
 from sb3_xrl.highlights import summarize
+from sb3_xrl.highlights.importance import Scorer
 from sb3_xrl.highlights.summarizing import rehearse
 from sb3_xrl.report import write_clips
-from sb3_xrl.results import Result
+from sb3_xrl.results import Faithfulness, Result
 from sb3_xrl.rewards import names
 from sb3_xrl.rewards.contract import NAMES_ATTRIBUTE
 
+_CRITIC_STEPS = 50_000
+
 
 def open_agent(
-    path: Path, options: EnvOptions, statistics: Path | None, frame_stack: int | None, frames: bool
+    cleanup: ExitStack,
+    path: Path,
+    options: EnvOptions,
+    statistics: Path | None,
+    frame_stack: int | None,
+    frames: bool | None,
 ) -> tuple[Any, VecEnv]:
     """The model, and the environment as it was trained on."""
     settings = zoo.settings_folder(path)
@@ -35,26 +46,61 @@ def open_agent(
             raise ValueError(
                 "An RL Zoo run brings its own statistics and frame stack: leave out those options."
             )
-        env = zoo.make_env(settings, options, frames)
-        return load_model(zoo.model_file(path, settings) if path.is_dir() else path), env
+        env = zoo.make_env(cleanup, settings, options, frames)
+        return _load(zoo.model_file(path, settings) if path.is_dir() else path, options), env
     if path.is_dir():
         raise ValueError(
             f"{path} is not an RL Zoo run: it holds no <env>/config.yml. Name the run's folder or a zip."
         )
-    model = load_model(path)
-    env = environments.make_env(options, frames, getattr(model, "objective_weights", None))
+    model = _load(path, options)
+    env = environments.make_env(cleanup, options, frames, model)
     venv = vectorized(env)
     if statistics is None:
         return model, VecFrameStack(venv, frame_stack) if frame_stack else venv
     # The statistics fit either single frames or stacks, which tells the order of the two wrappers.
     stacked = [VecFrameStack(venv, frame_stack)] if frame_stack else []
     for inner in (*stacked, venv):
+        normalized = load_vecnormalize(statistics)
         try:
-            normalized = VecNormalize.load(str(statistics), inner)
+            normalized.set_venv(inner)
         except AssertionError:
             continue
         return model, VecFrameStack(normalized, frame_stack) if frame_stack and inner is venv else normalized
     raise ValueError(f"The statistics in {statistics} do not fit the observations, {venv.observation_space}.")
+
+
+def _load(path: Path, options: EnvOptions) -> Any:
+    model = load_model(path)
+    if options.action_name and isinstance(model, RDDQN):  # which would use the names of its training
+        model.policy.action_names = options.action_name
+    return model
+
+
+def steps_for_critic(model: Any, env: VecEnv, options: EnvOptions, steps: int | None) -> int:
+    """How long to fit bars to the model; 0 if it gets none, and then the options for them are refused."""
+    components: dict[str, Any] = {"component": options.component, "remainder": options.remainder}
+    if isinstance(model, RDDQN):
+        refuse("this model has bars of its own.", critic_steps=steps)
+    elif not isinstance(model.action_space, spaces.Discrete):
+        reason = f"bars need a Discrete action space, and this agent's is {model.action_space}."
+        refuse(reason, critic_steps=steps or None, **components)
+    elif not env.has_attr(NAMES_ATTRIBUTE):
+        reason = "bars need reward components. Name them with --component NAME=KEY and --remainder NAME."
+        refuse(reason, critic_steps=steps or None)
+    elif steps == 0:
+        refuse("with --critic-steps 0 there are no bars.", **components)
+    else:
+        return steps or _CRITIC_STEPS
+    return 0
+
+
+def checked_importance(model: Any, importance: str) -> str:
+    """``summarize`` takes max_minus_min for "not given", and then measures some agents otherwise."""
+    if importance == "max_minus_min" and not isinstance(model.action_space, spaces.Discrete):
+        measure = Scorer(Agent(model), None, importance, 1.0).measure
+        if not measure.startswith("the best"):
+            refuse(f"this agent has no action values, so its measure is {measure}.", importance=importance)
+    return importance
 
 
 def explain(
@@ -69,9 +115,15 @@ def explain(
     if isinstance(model, RDDQN):
         if has_components:
             names.same_components(env, model.components)
-    elif has_components and critic_steps and isinstance(model.action_space, spaces.Discrete):
+        else:
+            warnings.warn(
+                "The bars are unchecked, as the environment reports no components. Give the --component and "
+                f"--remainder options of training, which name {', '.join(model.components)}.",
+                stacklevel=1,
+            )
+    elif critic_steps:
         # A component can be the measure only once there is a critic.
-        is_component = arguments["importance"] in names.component_names(env)
+        is_component = arguments.get("importance") in names.component_names(env)
         rehearse(model, env, **arguments | shared | ({"importance": "max_minus_min"} if is_component else {}))
         print("Fitting bars to the agent", file=sys.stderr)
         model = decompose(model, env, critic_steps, seed=shared["seed"], progress_bar=True)
@@ -83,7 +135,7 @@ def explain(
         results += _check(
             model, env, output, shared | {"n_episodes": max(shared["n_episodes"], LEAST_EPISODES)}
         )
-    if arguments["frames"] and summary.clips:
+    if arguments["frames"] is not False and summary.clips:
         write_clips(summary, output.path, progress_bar=True)
     return results
 
@@ -95,7 +147,16 @@ def _check(model: RDDQN, env: Any, output: Output, arguments: dict[str, Any]) ->
         warnings.warn(f"The bars are unchecked. {error}", stacklevel=1)
         return []
     trust.save(output.path / "faithfulness.npz")
-    if trust.flagged or trust.contrast_verdict == "unfaithful":
-        remedy = "Raise --critic-steps." if hasattr(model, "explained_model") else "Train for longer."
-        warnings.warn(f"{trust.verdict} {remedy}", stacklevel=1)
+    if not trust.faithful:
+        warnings.warn(f"{trust.verdict} {_remedy(model, trust)}", stacklevel=1)
     return [trust]
+
+
+def _remedy(model: RDDQN, trust: Faithfulness) -> str:
+    verdicts = {*trust.verdicts.values(), trust.contrast_verdict}
+    if "unfaithful" in verdicts:
+        is_critic = hasattr(model, "explained_model")
+        return "Fit the bars for longer, with more --critic-steps." if is_critic else "Train for longer."
+    if "uncertain" in verdicts:
+        return "More --episodes would tell."
+    return "That check needs more --episodes, of an environment that replays exactly from a seed."

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import fnmatch
 import functools
+import warnings
 from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
@@ -13,14 +15,39 @@ import pettingzoo
 from sb3_xrl.agents.loading import load_model
 from sb3_xrl.basics.checks import require_count
 from sb3_xrl.cli import environments
-from sb3_xrl.cli.arguments import Output, pairs
+from sb3_xrl.cli.arguments import pairs
+from sb3_xrl.cli.output import Output
 from sb3_xrl.results import Result
 from sb3_xrl.shapley import ShapleyExplainer
 
 
-def team_maker(spec: str, env_args: tuple[str, ...], frames: bool) -> Callable[[], Any]:
-    """A function that makes the PettingZoo environment: parallel where it can be, else AEC."""
-    return environments.with_arguments(environments.factory(spec, _pettingzoo_maker), env_args, frames)
+def open_env(
+    cleanup: ExitStack, spec: str, env_args: tuple[str, ...], frames: bool | None
+) -> tuple[Callable[[], Any], Any]:
+    """A function that makes the PettingZoo environment, parallel where it can be, and a sample from it."""
+    make, sample = environments.open_env(
+        cleanup, environments.factory(spec, _pettingzoo_maker), env_args, frames
+    )
+    if not hasattr(sample, "possible_agents"):
+        raise TypeError(
+            f"{spec} gives a {type(sample).__name__}, not a PettingZoo environment with possible_agents."
+        )
+    return make, sample
+
+
+def has_video(sample: Any, frames: bool | None) -> bool:
+    """Whether to keep frames: by default, if the environment can draw one."""
+    if frames is not None:
+        return frames
+    try:
+        sample.reset(seed=0)
+        if getattr(sample.unwrapped, "render_mode", None) == "rgb_array" and sample.render() is not None:
+            return True
+        cause = 'it draws nothing, or was not made with render_mode="rgb_array"'
+    except Exception as error:
+        cause = f"drawing failed with {error!r}"
+    warnings.warn(f"The report will have no video of the environment: {cause}.", stacklevel=1)
+    return False
 
 
 def _pettingzoo_maker(name: str) -> Callable[..., Any]:
@@ -39,26 +66,32 @@ def _pettingzoo_maker(name: str) -> Callable[..., Any]:
 
 
 def open_team(
-    spec: str,
-    env_args: tuple[str, ...],
-    frames: bool,
+    cleanup: ExitStack,
+    make: Callable[[], Any],
+    sample: Any,
     policies: Sequence[str],
     players: Sequence[str],
     **options: Any,
 ) -> ShapleyExplainer:
-    make = team_maker(spec, env_args, frames)
-    agents = make().possible_agents
+    agents = sample.possible_agents
     policy: Any
     if len(policies) == 1 and ("=" not in policies[0] or Path(policies[0]).exists()):
         policy = load_model(Path(policies[0]))
     elif policies:
-        policy = {}
-        for pattern, path in pairs(policies, "With several policies, each").items():
-            policy |= dict.fromkeys(_matching(pattern, agents), load_model(Path(path)))
+        paths = pairs(policies, "With several policies, each")
+        patterns = {agent: pattern for pattern in paths for agent in _matching(pattern, agents)}
+        for pattern in paths.keys() - patterns.values():
+            raise ValueError(
+                f"{pattern}={paths[pattern]} would have no effect: a later policy takes its agents. Put it last."
+            )
+        models = {pattern: load_model(Path(path)) for pattern, path in paths.items()}
+        policy = {agent: models[pattern] for agent, pattern in patterns.items()}
     else:
         raise ValueError("Name a saved model for all agents, or AGENT=FILE for each.")
     chosen = list(dict.fromkeys(agent for pattern in players for agent in _matching(pattern, agents)))
-    return ShapleyExplainer(make, policy, players=chosen or None, **options)
+    explainer = ShapleyExplainer(make, policy, players=chosen or None, **options)
+    environments.closed_by(cleanup, explainer.env)
+    return explainer
 
 
 def _matching(pattern: str, agents: Sequence[Any]) -> list[Any]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
@@ -10,10 +11,12 @@ from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.preprocessing import is_image_space
 from stable_baselines3.common.type_aliases import MaybeCallback
 from stable_baselines3.common.utils import LinearSchedule
+from stable_baselines3.common.vec_env import VecEnv
 
 from sb3_xrl.basics.checks import require_count
 from sb3_xrl.basics.paths import atomic_path
 from sb3_xrl.cli import environments
+from sb3_xrl.cli.arguments import refuse
 from sb3_xrl.cli.commands import EnvOptions
 from sb3_xrl.decomposition import RDDQN
 from sb3_xrl.rewards.contract import NAMES_ATTRIBUTE
@@ -36,10 +39,23 @@ def short_run_settings(timesteps: int, n_envs: int) -> dict[str, Any]:
 
 
 def train_rddqn(
-    options: EnvOptions, timesteps: int, n_envs: int, arguments: dict[str, Any], callback: MaybeCallback
+    cleanup: ExitStack,
+    options: EnvOptions,
+    timesteps: int,
+    n_envs: int,
+    arguments: dict[str, Any],
+    callback: MaybeCallback,
 ) -> RDDQN:
     require_count(1, timesteps=timesteps, n_envs=n_envs)
-    env = make_vec_env(lambda: environments.make_env(options, frames=False), n_envs)
+
+    def make() -> Any:
+        if isinstance(env := environments.make_env(cleanup, options, frames=False), VecEnv):
+            raise TypeError(
+                "train makes its own VecEnv, of --n-envs copies: let the factory return one environment."
+            )
+        return env
+
+    env = make_vec_env(make, n_envs)
     if not isinstance(env.action_space, spaces.Discrete):
         raise ValueError(f"RDDQN needs a Discrete action space, not {env.action_space}.")
     if not env.has_attr(NAMES_ATTRIBUTE):
@@ -54,15 +70,29 @@ def train_rddqn(
 
 
 def train_shared_policy(
-    options: EnvOptions, timesteps: int, n_envs: int, arguments: dict[str, Any], callback: MaybeCallback
+    cleanup: ExitStack,
+    options: EnvOptions,
+    timesteps: int,
+    n_envs: int,
+    arguments: dict[str, Any],
+    callback: MaybeCallback,
 ) -> Any:
-    from sb3_xrl.cli.teams import team_maker
+    from sb3_xrl.cli.teams import open_env
     from sb3_xrl.marl import train_team
 
-    if options.env is None or options.component or options.remainder:
-        raise ValueError("--team needs --env, and takes neither --component nor --remainder.")
-    make = team_maker(options.env, options.env_arg, frames=False)
-    return train_team(make, timesteps, n_envs=n_envs, callback=callback, progress_bar=True, **arguments)
+    refuse(
+        "--team trains PPO, which uses neither components nor the actions' names.",
+        component=options.component,
+        weight=options.weight,
+        remainder=options.remainder,
+        action_name=options.action_name,
+    )
+    if options.env is None:
+        raise ValueError("--team needs --env.")
+    make, _ = open_env(cleanup, options.env, options.env_arg, frames=False)
+    model = train_team(make, timesteps, n_envs=n_envs, callback=callback, progress_bar=True, **arguments)
+    environments.closed_by(cleanup, model.env)
+    return model
 
 
 def save(model: Any, path: Path) -> None:

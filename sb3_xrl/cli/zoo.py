@@ -2,15 +2,22 @@
 
 from __future__ import annotations
 
-import contextlib
-import sys
+import re
+from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+from stable_baselines3.common.env_util import make_vec_env
+from stable_baselines3.common.vec_env import VecEnv, VecFrameStack
+
 from sb3_xrl.agents.extras import require
+from sb3_xrl.agents.loading import load_vecnormalize
 from sb3_xrl.cli import environments
-from sb3_xrl.cli.arguments import assignments
 from sb3_xrl.cli.commands import EnvOptions
+
+# The packages that older runs name, and what they are called today.
+_RENAMED = {r"utils(?=\.wrappers\.)": "rl_zoo3", "gym_minigrid": "minigrid", "gym": "gymnasium"}
 
 
 def settings_folder(model: Path) -> Path | None:
@@ -32,27 +39,65 @@ def model_file(run: Path, settings: Path) -> Path:
     )
 
 
-def make_env(settings: Path, options: EnvOptions, frames: bool) -> Any:
-    """The run's environment with its wrappers, frame stack and statistics."""
-    zoo, yaml = require("rl_zoo3"), require("yaml")
-    arguments = yaml.unsafe_load((settings / "args.yml").read_text(encoding="utf-8"))
-    for package in ("sb3_xrl.envs", *arguments.get("gym_packages", ())):
-        environments.import_users(package)
-    env_id = options.env or str(arguments["env"])
-    environments.register(env_id)
-    hyperparameters, _ = zoo.get_saved_hyperparams(str(settings), test_mode=True)
-    env_kwargs = {
-        **(arguments.get("env_kwargs") or hyperparameters.get("env_kwargs") or {}),
-        **({"render_mode": "rgb_array"} if frames else {}),
-        **assignments(options.env_arg, "--env-arg"),
-    }
-    with contextlib.redirect_stdout(sys.stderr):
-        venv = zoo.create_test_env(
-            env_id,
-            stats_path=str(settings),
-            should_render=False,
-            hyperparams=hyperparameters,
-            env_kwargs=env_kwargs,
-        )
-    venv.unwrapped.envs[0] = environments.add_components(venv.unwrapped.envs[0], options)
-    return venv
+def make_env(cleanup: ExitStack, settings: Path, options: EnvOptions, frames: bool | None) -> VecEnv:
+    """The run's environment with its wrappers, statistics and frame stack, in RL Zoo's order."""
+    environments.choose_opengl()
+    zoo = require("rl_zoo3")
+    arguments, config = _read(settings / "args.yml", "env"), _read(settings / "config.yml", "policy")
+    for package in ("rl_zoo3.import_envs", *(arguments.get("gym_packages") or ())):
+        environments.import_users(_todays(package))
+    make = environments.factory(options.env or str(arguments["env"]), environments.gym_maker)
+    make = partial(make, **(arguments.get("env_kwargs") or config.get("env_kwargs") or {}))
+    _, env = environments.open_env(cleanup, make, options.env_arg, frames)
+    if isinstance(env, VecEnv):
+        raise TypeError("An RL Zoo run brings its own VecEnv: let the factory return one environment.")
+
+    def wrapped(inner: Any, key: str) -> Any:
+        try:
+            wrap = zoo.get_wrapper_class({key: _todays(config.get(key))}, key)
+        except (ImportError, AttributeError) as error:
+            raise ImportError(
+                f"Cannot find the {key} that {settings / 'config.yml'} names ({error}). Install it, run from the "
+                "folder that holds it, or write its present name there."
+            ) from error
+        return wrap(inner) if wrap else inner
+
+    venv = make_vec_env(
+        lambda: env, wrapper_class=lambda inner: environments.describe(wrapped(inner, "env_wrapper"), options)
+    )
+    venv = wrapped(venv, "vec_env_wrapper")
+    if config.get("normalize"):
+        if not (file := settings / "vecnormalize.pkl").exists():
+            raise FileNotFoundError(f"The run was trained under VecNormalize, but {file} is missing.")
+        normalizer = load_vecnormalize(file)
+        try:
+            normalizer.set_venv(venv)
+        except AssertionError as error:
+            raise ValueError(
+                f"The run observes {normalizer.observation_space}, but this environment gives "
+                f"{venv.observation_space}. Choose another with --env, or its arguments with -e."
+            ) from error
+        normalizer.training, venv = False, normalizer
+    return VecFrameStack(venv, config["frame_stack"]) if config.get("frame_stack") else venv
+
+
+def _read(file: Path, needed: str) -> dict[str, Any]:
+    yaml = require("yaml")
+    try:
+        content = yaml.unsafe_load(file.read_bytes())
+    except (yaml.YAMLError, ValueError, TypeError) as error:
+        raise ValueError(f"Cannot read {file}: {error}") from error
+    if not isinstance(content, dict) or needed not in content:
+        raise ValueError(f"{file} is damaged, or was not written by RL Zoo: it names no {needed}.")
+    return content
+
+
+def _todays(named: Any) -> Any:
+    """A module's or wrapper's name, or a list of wrappers with their arguments, under today's package names."""
+    if isinstance(named, list):
+        return [_todays(each) for each in named]
+    if isinstance(named, dict):
+        return {_todays(name): arguments for name, arguments in named.items()}
+    for old, new in _RENAMED.items() if isinstance(named, str) else ():
+        named = re.sub(rf"^{old}\b", new, named)
+    return named

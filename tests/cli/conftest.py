@@ -5,12 +5,13 @@ from sb3_xrl.cli import main
 
 @pytest.fixture
 def command(tmp_path, monkeypatch, capsys):
-    """Runs sb3-xrl in an empty folder, and returns the last line that it printed."""
+    """Runs sb3-xrl in an empty folder, and returns the last line that it printed. Its ``stderr`` is kept."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.delenv("SB3_XRL_TRACEBACK", raising=False)
 
     def run(line, *more):
         main([*line.split(), *map(str, more)])
-        return capsys.readouterr().out.splitlines()[-1]
+        out, run.stderr = capsys.readouterr()
+        return out.splitlines()[-1]
 
     return run
