@@ -4,7 +4,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from importlib import metadata
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from cyclopts import App, Parameter
 
@@ -91,7 +91,7 @@ def explain(
 
         agent, env = explaining.open_agent(cleanup, model, options, vecnormalize, frame_stack, frames)
         critic_steps = explaining.steps_for_critic(agent, env, options, critic_steps)
-        arguments = {"k": k, "method": method, "frames": frames}
+        arguments: dict[str, Any] = {"k": k, "method": method, "frames": frames}
         if importance is not None:
             arguments["importance"] = explaining.checked_importance(agent, importance)
         shared = {"n_episodes": episodes, "max_steps": max_steps, "seed": seed}

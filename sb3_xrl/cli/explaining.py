@@ -81,6 +81,10 @@ def steps_for_critic(model: Any, env: VecEnv, options: EnvOptions, steps: int | 
     components: dict[str, Any] = {"component": options.component, "remainder": options.remainder}
     if isinstance(model, RDDQN):
         refuse("this model has bars of its own.", critic_steps=steps)
+        if options.weight and model.objective_weights not in (None, names.objective_weights(env)):
+            raise ValueError(
+                f"The bars were learned with the weights {model.objective_weights}. Leave out --weight."
+            )
     elif not isinstance(model.action_space, spaces.Discrete):
         reason = f"bars need a Discrete action space, and this agent's is {model.action_space}."
         refuse(reason, critic_steps=steps or None, **components)
@@ -159,4 +163,6 @@ def _remedy(model: RDDQN, trust: Faithfulness) -> str:
         return "Fit the bars for longer, with more --critic-steps." if is_critic else "Train for longer."
     if "uncertain" in verdicts:
         return "More --episodes would tell."
-    return "That check needs more --episodes, of an environment that replays exactly from a seed."
+    return (
+        "They need more --episodes, an environment that replays from a seed, and bars that differ by action."
+    )

@@ -101,7 +101,7 @@ class RewardComponents(gym.Wrapper, gym.utils.RecordConstructorArgs):
         if self._remainder is not None:
             components[self._remainder] = float(reward) - sum(components.values())
         rounding = check_sum(components, float(reward), self._remedy, self._history)
-        if abs(rounding) > 1e-6 * abs(reward):
+        if abs(rounding) > 1e-6 * abs(float(reward)):
             # Whoever reads the components later may not have seen the steps that excuse it.
             components[max(components, key=lambda name: abs(components[name]))] += rounding
         self._keep(observation)

@@ -12,6 +12,7 @@ from stable_baselines3.common.vec_env import VecFrameStack, VecNormalize
 from sb3_xrl import RDDQN, load, summarize
 from sb3_xrl.agents.loading import load_model
 from sb3_xrl.cli.arguments import literal
+from sb3_xrl.results import Faithfulness
 from tests.worlds import MaskedMine, Painted, Pictures, mine, stakes_model, weights
 
 QUICK = "--episodes 5 --k 2"
@@ -121,6 +122,29 @@ def test_a_vector_rewards_weights_are_given_once_and_may_be_a_list(command):
     command(f"train {env} --timesteps 40 --weight time=0.1 --weight bottles=2 --weight potential=1")
     command(f"explain model.zip {env} {QUICK} --no-frames --max-steps 30")
     assert load("model-explained/faithfulness.npz").components == ("time", "bottles", "potential")
+    with pytest.raises(SystemExit, match="Leave out --weight"):
+        command(f"explain model.zip {env} --weight time=1 --weight bottles=2 --weight potential=1")
+
+
+@pytest.mark.parametrize(
+    ("verdicts", "contrasts", "remedy"),
+    [
+        (["faithful", "unfaithful"], "uncertain", "Train for longer."),
+        (["faithful", "faithful"], "unfaithful", "Train for longer."),
+        (["faithful", "uncertain"], "faithful", "More --episodes would tell."),
+        (["faithful", "too small"], "unchecked", "They need more --episodes"),
+        (["faithful", "too small"], "faithful", None),
+    ],
+)
+def test_bars_that_are_not_shown_to_be_right_get_a_remedy_that_fits(
+    verdicts, contrasts, remedy, command, monkeypatch
+):
+    monkeypatch.setattr(Faithfulness, "verdicts", dict(zip(("up", "down"), verdicts, strict=True)))
+    monkeypatch.setattr(Faithfulness, "contrast_verdict", contrasts)
+    monkeypatch.setattr(Faithfulness, "verdict", "The verdict.")
+    stakes_model().save("model")
+    command(f"explain model.zip --env tests.worlds:Painted {QUICK} --no-frames")
+    assert f"warning: The verdict. {remedy}" in command.stderr if remedy else "verdict" not in command.stderr
 
 
 def test_bars_that_cannot_be_checked_still_get_their_report(command):
