@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import os
 import tempfile
 from pathlib import Path
@@ -11,6 +12,7 @@ import gymnasium as gym
 import numpy as np
 from PIL import Image
 from stable_baselines3.common.callbacks import BaseCallback, EvalCallback
+from stable_baselines3.common.evaluation import evaluate_policy
 from stable_baselines3.common.logger import TensorBoardOutputFormat
 from stable_baselines3.common.vec_env import VecEnv
 
@@ -26,22 +28,54 @@ from sb3_xrl.rewards.tracking import EpisodeReturns
 
 
 class ComponentLogger(BaseCallback):
-    """Logs each component's mean episode return as ``component_return/<name>``, for any algorithm."""
+    """Logs each component's mean episode return as ``component_return/<name>``, for any algorithm.
+
+    Only episodes that it saw from their first step count.
+    """
+
+    _env: VecEnv | None = None
+    _episode_starts: tuple[Any, ...] = ()
 
     def _on_training_start(self) -> None:
-        self._names = component_names(self.training_env)
-        self._returns = EpisodeReturns(self._names, self.training_env.num_envs, self.model._stats_window_size)
+        if self.locals.get("async_eval") is not None:
+            raise ValueError(
+                "With async_eval, ARS plays in other processes, which do not report the reward components. "
+                "Leave out async_eval or ComponentLogger."
+            )
+        env, model = self.training_env, self.model
+        if model.num_timesteps == 0 or env is not self._env:
+            self._env, self._names = env, component_names(env)
+            self._returns = EpisodeReturns(self._names, env.num_envs, model._stats_window_size)
+        elif not any(model._last_episode_starts is seen for seen in self._episode_starts):
+            self._returns.begin_episodes(None)  # SB3 makes a new array when it resets the environment
 
     def _on_step(self) -> bool:
+        step = self.locals if "infos" in self.locals else _evaluation_locals()
         normalizer = self.model.get_vec_normalize_env()
-        rewards = self.locals["rewards"] if normalizer is None else normalizer.get_original_reward()
-        rows = zip(self.locals["infos"], rewards.tolist(), strict=True)
-        self._returns.add(
-            np.array([read_components(i, self._names, r) for i, r in rows]), self.locals["dones"]
-        )
-        if self.locals["dones"].any():
+        rewards = (step["rewards"] if normalizer is None else normalizer.get_original_reward()).tolist()
+        if step is self.locals:
+            rows = [read_components(i, self._names, r) for i, r in zip(step["infos"], rewards, strict=True)]
+            self._returns.add(np.array(rows), step["dones"], self.num_timesteps)
+            self._episode_starts = self.model._last_episode_starts, step["dones"]
+        else:
+            index = step["i"]
+            row = read_components(step["info"], self._names, rewards[index])
+            self._returns.add_one(
+                index, row, is_first=step["current_lengths"][index] == 1, is_last=step["done"]
+            )
+        if step["dones"].any():
             self._returns.record(self.logger)
         return True
+
+
+def _evaluation_locals() -> dict[str, Any]:
+    """ARS plays through ``evaluate_policy``, one environment's step for each call, and passes none of it on."""
+    frame = inspect.currentframe()
+    while frame is not None and frame.f_code is not evaluate_policy.__code__:
+        frame = frame.f_back
+    if frame is None:
+        raise ValueError("This algorithm does not show its steps to callbacks. Leave out ComponentLogger.")
+    return frame.f_locals
 
 
 class HighlightsCallback(BaseCallback):

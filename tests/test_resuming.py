@@ -10,6 +10,7 @@ import gymnasium as gym
 import mo_gymnasium
 import numpy as np
 import pytest
+import torch as th
 from mpe2 import simple_spread_v4
 from sb3_contrib import RecurrentPPO
 from stable_baselines3 import DQN, PPO, SAC
@@ -41,7 +42,17 @@ def spread():
     return simple_spread_v4.parallel_env(N=2, max_cycles=7)
 
 
+def compiled(model):
+    model.policy = th.compile(model.policy, backend="eager")
+    return model
+
+
 RUNS = {
+    "batches drawn ahead": lambda c: rddqn(buffer_size=500, train_freq=1, target_update_interval=25).learn(
+        80, c
+    ),
+    "compiled RDDQN": lambda c: compiled(rddqn()).learn(60, c),
+    "compiled DQN": lambda c: compiled(DQN("MlpPolicy", mine(), **SMALL)).learn(60, c),
     "RDDQN": lambda c: rddqn(n_steps=3, optimize_memory_usage=True).learn(160, c),
     "normalised": lambda c: rddqn(VecNormalize(VecFrameStack(make_vec_env(mine, 2), 2))).learn(160, c),
     "Dict": lambda c: rddqn(Pictures(as_dict=True), "MultiInputPolicy").learn(60, c),
@@ -168,6 +179,14 @@ def test_the_file_of_another_agents_critic_or_of_another_clip_range_is_refused(t
         run(1)
         with pytest.raises(ValueError, match=message):
             run(2)
+
+
+def test_the_critic_of_a_compiled_policy_is_that_of_the_plain_one(tmp_path):
+    def fit(change, callback=None):
+        return decompose(change(PPO("MlpPolicy", mine(), seed=0)), mine(), 100, callback=callback)
+
+    stop(lambda callback: fit(compiled, callback), tmp_path / "run", 43)
+    assert weights(fit(compiled, ResumeCallback(tmp_path / "run"))) == weights(fit(lambda model: model))
 
 
 def test_an_eval_callback_keeps_its_history_and_its_best_score(tmp_path):

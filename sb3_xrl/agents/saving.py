@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import os
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +23,21 @@ class SavesWhole(OffPolicyAlgorithm):
     def save_replay_buffer(self, path: Any) -> None:
         with _destination(path, ".pkl") as destination:
             super().save_replay_buffer(destination)
+
+
+def uncompiled(policy: Any) -> Any:
+    """The policy inside what ``torch.compile`` returned, or any other as it is."""
+    return policy._modules.get("_orig_mod", policy)
+
+
+@contextmanager
+def without_compilation(model: Any) -> Iterator[None]:
+    """SB3 saves a compiled policy's weights under their plain names, but can load them only into a plain policy."""
+    policy, model.policy = model.policy, uncompiled(model.policy)
+    try:
+        yield
+    finally:
+        model.policy = policy
 
 
 def _destination(target: Any, suffix: str) -> AbstractContextManager[Any]:

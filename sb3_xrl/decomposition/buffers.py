@@ -24,6 +24,7 @@ class ComponentSamples(NamedTuple):
     :param rewards: (batch, components, 1), discounted and summed over the steps
     :param discounts: (batch, 1, 1), the weight of the next state's value: 0 after termination
     :param next_policy: (batch, actions, 1), a fixed policy's probabilities in the next state, if they are kept
+    :param slots: (batch,), where each transition starts: ``position * n_envs + environment``
     """
 
     observations: Any
@@ -32,13 +33,14 @@ class ComponentSamples(NamedTuple):
     rewards: th.Tensor
     discounts: th.Tensor
     next_policy: th.Tensor | None
+    slots: Any = None
 
 
 class ComponentReplayBuffer(ReplayBuffer):
     """A ``ReplayBuffer`` that also keeps ``info["reward_components"]``, and samples n-step returns of each.
 
     :param components: the components' names, in the order of the heads
-    :param gamma: the discount factor
+    :param gamma: the discount factor; ``RDDQN`` keeps it equal to its own
     :param n_steps: the most steps in a sampled transition
     :param keep_next_policy: also keep ``info[NEXT_POLICY_KEY]`` and ``info[EXPLORED_KEY]``. A return then stops
         before an exploratory action, so that it is the fixed policy's however many steps it has
@@ -133,7 +135,12 @@ class ComponentReplayBuffer(ReplayBuffer):
             self._tensor(rewards[:, :, None]),
             self._tensor(discounts[:, None, None]),
             None if self.next_policy is None else self._tensor(_rows(self.next_policy, last)[:, :, None]),
+            slots,
         )
+
+    def stored_rewards(self, slots: np.ndarray) -> np.ndarray:
+        """A copy of the components at these slots, as the environment paid them."""
+        return self.component_rewards.reshape(-1, len(self.components)).take(slots, axis=0)
 
     def _walk(self, slots: np.ndarray, env: VecNormalize | None) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Go up to n steps on from each slot. Returns the last slot, the return, and the discount after it."""
@@ -160,7 +167,7 @@ class ComponentReplayBuffer(ReplayBuffer):
         return observations
 
     def _rewards(self, slots: np.ndarray, env: VecNormalize | None) -> np.ndarray:
-        rewards = _rows(self.component_rewards, slots)
+        rewards = self.stored_rewards(slots)
         if env is not None and env.norm_reward:
             # Where VecNormalize clips the scalar, the components shrink in proportion.
             unclipped = np.abs(self.rewards.take(slots)) / env.clip_reward

@@ -23,6 +23,7 @@ from sb3_xrl.agents.perception import pipeline_of_env
 from sb3_xrl.basics.checks import require_count
 from sb3_xrl.decomposition import targets
 from sb3_xrl.decomposition.buffers import ComponentSamples
+from sb3_xrl.decomposition.fast_path import FastUpdate
 from sb3_xrl.decomposition.following import FollowedEnv, TerminalMasks, with_memory
 from sb3_xrl.decomposition.rddqn import RDDQN
 from sb3_xrl.results import Decomposition
@@ -40,6 +41,7 @@ class DecomposedCritic(RDDQN):
     deterministic: bool
     _explained_zip: tuple[type[BaseAlgorithm], bytes]
     _followed: FollowedEnv | None = None
+    _bootstraps_online = False
 
     def predict(self, *args: Any, **kwargs: Any) -> Any:
         """The explained model's ``predict``."""
@@ -120,9 +122,9 @@ class DecomposedCritic(RDDQN):
         batch = super()._sample(batch_size)
         return batch._replace(rewards=batch.rewards / self.q_net.value_scale)
 
-    def _next_values(self, batch: ComponentSamples) -> th.Tensor:
+    def _next_values(self, batch: ComponentSamples, online: th.Tensor, target: th.Tensor) -> th.Tensor:
         assert batch.next_policy is not None
-        return targets.policy_bootstrap(batch.next_policy, self.q_net_target.heads(batch.next_observations))
+        return targets.policy_bootstrap(batch.next_policy, target)
 
     def _excluded_save_params(self) -> list[str]:
         return [*super()._excluded_save_params(), "explained_model", "_agent", "_followed"]
@@ -176,6 +178,7 @@ def decompose(
     # Let go of the environment and of the experience.
     critic.env, critic._followed, critic.buffer_size = None, None, 1
     critic.replay_buffer = critic._make_buffer(critic.components)
+    critic._fast_update, critic._batches_ahead = FastUpdate(), None
     critic.policy.set_training_mode(False)
     return critic
 

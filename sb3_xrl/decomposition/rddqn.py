@@ -17,14 +17,21 @@ from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.type_aliases import GymEnv, MaybeCallback, RolloutReturn
 from stable_baselines3.common.vec_env import VecEnv
 
-from sb3_xrl.agents.agent import Observations, one_thread, reward_scale
+from sb3_xrl.agents.agent import Observations, evaluating, one_thread, reward_scale
 from sb3_xrl.agents.perception import Pipeline, pipeline_of_env
-from sb3_xrl.agents.saving import SavesWhole
+from sb3_xrl.agents.saving import SavesWhole, uncompiled, without_compilation
 from sb3_xrl.agents.stepping import lean
 from sb3_xrl.decomposition import targets
 from sb3_xrl.decomposition.buffers import ComponentReplayBuffer, ComponentSamples, DictComponentReplayBuffer
-from sb3_xrl.decomposition.descent import Descent
-from sb3_xrl.decomposition.policies import RDCnnPolicy, RDMlpPolicy, RDMultiInputPolicy, RDQNetwork
+from sb3_xrl.decomposition.fast_path import FastUpdate
+from sb3_xrl.decomposition.policies import (
+    RDCnnPolicy,
+    RDMlpPolicy,
+    RDMultiInputPolicy,
+    RDQNetwork,
+    greedy_actions,
+)
+from sb3_xrl.decomposition.warm_start import parameters_by_name
 from sb3_xrl.results import Decomposition
 from sb3_xrl.rewards import names
 from sb3_xrl.rewards.tracking import ComponentLog, EpisodeReturns
@@ -56,6 +63,8 @@ class RDDQN(SavesWhole, DQN):
     q_net: RDQNetwork
     q_net_target: RDQNetwork
     replay_buffer: ComponentReplayBuffer
+    # Whether the rule needs the online network's values of the next states.
+    _bootstraps_online: ClassVar[bool] = True
 
     def __init__(
         self,
@@ -75,6 +84,8 @@ class RDDQN(SavesWhole, DQN):
         # Clipping hits exactly the batches that hold a rare, large reward, and would erase it from the bars.
         if "max_grad_norm" not in given:
             kwargs["max_grad_norm"] = math.inf
+        if (given.get("replay_buffer_kwargs") or {}).get("gamma", gamma := given.get("gamma", 0.99)) != gamma:
+            raise ValueError("The bars have one discount: pass gamma= to RDDQN, not in replay_buffer_kwargs.")
         # A loaded model is paced only if its file says so.
         is_fixed = "target_update_interval" in given or not given.get("_init_setup_model", True)
         self._paced_interval = None if is_fixed else _LONGEST_INTERVAL
@@ -95,11 +106,14 @@ class RDDQN(SavesWhole, DQN):
 
         :param observation: one observation or a batch, exactly as ``predict`` takes it
         """
-        heads, is_batch = self.policy.heads_of(observation)
-        has_own_rule = type(self).predict is not DQN.predict
-        actions = (
-            np.ravel(self.predict(observation, deterministic=True)[0]) if has_own_rule else _greedy(heads)
-        )
+        policy = uncompiled(self.policy)
+        is_stock = getattr(self.predict, "__func__", None) is DQN.predict
+        if is_stock and (found := policy.fast_network.heads_of(policy, observation)) is not None:
+            (heads, is_batch), actions = found, greedy_actions(found[0])
+        else:
+            heads, is_batch = policy.heads_of(observation)
+            with evaluating(policy):
+                actions = np.ravel(self.predict(observation, deterministic=True)[0])
         return self._decomposition(self._in_env_units(heads), actions, None, is_batch)
 
     def component_values(self, observations: Observations, memory: np.ndarray | None) -> np.ndarray:
@@ -107,7 +121,6 @@ class RDDQN(SavesWhole, DQN):
         return self._in_env_units(self.policy.heads_of(observations)[0])
 
     def train(self, gradient_steps: int, batch_size: int = 100) -> None:
-        self.policy.set_training_mode(True)
         self._update_learning_rate(self.policy.optimizer)
         self._set_value_scale()
         if self._n_updates == 0 and self.q_net.standardize:
@@ -115,11 +128,13 @@ class RDDQN(SavesWhole, DQN):
             for network in (self.q_net, self.q_net_target):
                 network.fit_inputs(sample)
         total: Any = 0
+        is_fast = self._fast_update.serves(self)
         with self._threads_for(batch_size):
-            for _ in range(gradient_steps):
-                errors = self._update(batch_size).numpy(force=True)
+            for left in range(gradient_steps, 0, -1):
+                update = self._fast_update(self, batch_size, left) if is_fast else self._update(batch_size)
+                errors = update.numpy(force=True)
                 total += np.add.reduce(errors * errors, axis=(0, 2))
-        self._n_updates += gradient_steps
+                self._n_updates += 1
         losses = (total / (gradient_steps * batch_size)).tolist()
         self.logger.record("train/n_updates", self._n_updates, exclude="tensorboard")
         self.logger.record("train/loss", sum(losses))
@@ -127,42 +142,49 @@ class RDDQN(SavesWhole, DQN):
 
     def _update(self, batch_size: int) -> th.Tensor:
         """One step down the sum of the heads' mean squared errors. Returns the errors."""
-        batch = self._sample(batch_size)
-        with th.set_grad_enabled(False):
-            wanted = targets.td_targets(
-                rewards=batch.rewards, discounts=batch.discounts, next_values=self._next_values(batch)
-            )
-        taken = targets.of_actions(self.q_net.heads(batch.observations), batch.actions)
-        errors = targets.td_errors(taken, wanted)
-        self._descend(self.policy.optimizer, taken, errors, 2 / batch_size, self.max_grad_norm)
+        batch, online = self._sample(batch_size), None
+        with th.no_grad():
+            target = self.q_net_target.heads_and_totals(batch.next_observations)[0]
+            if self._bootstraps_online:
+                # The next action is the one that the agent would play: no dropout, and no batch statistics.
+                self.policy.set_training_mode(False)
+                heads, totals = self.q_net.heads_and_totals(batch.next_observations)
+                # What a hook or another forward() does to the sum, such as masking, steers the choice.
+                online = heads + (totals - heads.sum(dim=1))[:, None] / heads.shape[1]
+        self.policy.set_training_mode(True)
+        taken = targets.of_actions(self.q_net.heads_and_totals(batch.observations)[0], batch.actions)
+        errors = self._errors(batch, taken, online, target)
+        self.policy.optimizer.zero_grad()
+        taken.backward(errors * (2 / batch_size))
+        targets.finite_norm(th.nn.utils.clip_grad_norm_(self.policy.parameters(), self.max_grad_norm).item())
+        self.policy.optimizer.step()
         return errors
 
+    def _errors(self, batch: ComponentSamples, taken: th.Tensor, online: Any, target: th.Tensor) -> th.Tensor:
+        """The TD errors, given both networks' values of the next states."""
+        next_values = self._next_values(batch, online, target)
+        wanted = targets.td_targets(rewards=batch.rewards, discounts=batch.discounts, next_values=next_values)
+        return targets.td_errors(taken, wanted)
+
     def _threads_for(self, rows: int) -> AbstractContextManager[None]:
-        is_small = self.q_net.is_plain and rows * self._n_weights < _LEAST_PARALLEL_WORK
-        return one_thread() if is_small and th.get_num_threads() > 1 else nullcontext()
+        if th.get_num_threads() > 1 and (network := self.policy.fast_network).watch is not None:
+            return one_thread() if rows * network.size < _LEAST_PARALLEL_WORK else nullcontext()
+        return nullcontext()
 
     def _set_value_scale(self) -> None:
         if (scale := reward_scale(self._vec_normalize_env)) != self.q_net.value_scale.item():
             self.q_net.value_scale.fill_(scale)
 
     def _sample(self, batch_size: int) -> ComponentSamples:
+        self.replay_buffer.gamma = self.gamma
         return self.replay_buffer.sample(batch_size, env=self._vec_normalize_env)  # type: ignore[return-value]
 
-    def _next_values(self, batch: ComponentSamples) -> th.Tensor:
-        following = batch.next_observations
-        return _BOOTSTRAPS[self.bootstrap](self.q_net.heads(following), self.q_net_target.heads(following))
+    def _next_values(self, batch: ComponentSamples, online: th.Tensor, target: th.Tensor) -> th.Tensor:
+        return _BOOTSTRAPS[self.bootstrap](online, target)
 
-    def _sample_action(
-        self, learning_starts: int, *args: Any, **kwargs: Any
-    ) -> tuple[np.ndarray, np.ndarray]:
-        if self.num_timesteps < learning_starts or type(self).predict is not DQN.predict:
-            return super()._sample_action(learning_starts, *args, **kwargs)
-        # DQN's epsilon-greedy, without the checks that predict() makes on a user's input.
-        if np.random.rand() < self.exploration_rate:
-            return super()._sample_action(self.num_timesteps + 1, *args, **kwargs)
+    def _sample_action(self, *args: Any, **kwargs: Any) -> tuple[np.ndarray, np.ndarray]:
         with self._threads_for(self.n_envs):
-            actions = _greedy(self.policy.heads_of(self._last_obs)[0])  # type: ignore[arg-type]
-        return actions, actions
+            return super()._sample_action(*args, **kwargs)
 
     def collect_rollouts(self, env: VecEnv, *args: Any, **kwargs: Any) -> RolloutReturn:
         return super().collect_rollouts(lean(env), *args, **kwargs)
@@ -201,8 +223,8 @@ class RDDQN(SavesWhole, DQN):
         super()._setup_model()
         self.n_steps = n_steps
         self.policy.allow_training()
-        self._descend = Descent()
-        self._n_weights = sum(parameter.numel() for parameter in self.q_net.parameters())
+        self._fast_update = FastUpdate()
+        self._batches_ahead: Any = None
         self._loss_log = ComponentLog("component_loss", components)
         self._returns = EpisodeReturns(components, self.n_envs, self._stats_window_size)
 
@@ -258,6 +280,7 @@ class RDDQN(SavesWhole, DQN):
     ) -> tuple[int, BaseCallback]:
         self.observation_pipeline = pipeline_of_env(self.env)
         self.objective_weights = names.objective_weights(self.env)
+        self._batches_ahead = None
         if self.target_update_interval == self._paced_interval:
             # Values see one step further with each copy. DQN's interval would leave a short run's bars near 0.
             steps = total_timesteps + (0 if reset_num_timesteps else self.num_timesteps)
@@ -266,13 +289,14 @@ class RDDQN(SavesWhole, DQN):
         if reset_num_timesteps or self._last_obs is None:
             self.replay_buffer.cut_episodes()
             self._returns = EpisodeReturns(self.components, self.n_envs, self._stats_window_size)
+            self._returns.begin_episodes(0 if reset_num_timesteps else self.num_timesteps)
         return super()._setup_learn(total_timesteps, callback, reset_num_timesteps, *args, **kwargs)
 
     def _store_transition(
         self, replay_buffer: Any, buffer_action: Any, new_obs: Any, reward: Any, dones: Any, infos: Any
     ) -> None:
         super()._store_transition(replay_buffer, buffer_action, new_obs, reward, dones, infos)
-        self._returns.add(replay_buffer.component_rewards[replay_buffer.pos - 1], dones)
+        self._returns.add(replay_buffer.component_rewards[replay_buffer.pos - 1], dones, self.num_timesteps)
 
     def dump_logs(self) -> None:
         self._returns.record(self.logger)
@@ -295,6 +319,28 @@ class RDDQN(SavesWhole, DQN):
         names.same_components(env, self.components)
         super().set_env(env, force_reset)
 
+    def set_parameters(
+        self, load_path_or_dict: Any, exact_match: bool = True, device: th.device | str = "auto"
+    ) -> None:
+        """As DQN's, but each head takes the weights and the optimizer's moments of the component of its name."""
+        parameters = parameters_by_name(self.policy, load_path_or_dict, device)
+        with without_compilation(self):
+            super().set_parameters(parameters, exact_match, device)
+
+    @classmethod
+    def load(cls, path: Any, *args: Any, **kwargs: Any) -> Self:
+        """As DQN's. ``policy_kwargs`` need not hold the names that the model read from its environment."""
+        given = kwargs.pop("policy_kwargs", None)
+        model = super().load(path, *args, **kwargs)
+        if given is not None:
+            read = {key: tuple(getattr(model, key)) for key in ("components", "action_names")}
+            own = {key: tuple(given[key]) for key in read if key in given}
+            if given | read | own != model.policy_kwargs | read:
+                raise ValueError(
+                    f"The model was saved with policy_kwargs={model.policy_kwargs}, not {given}."
+                )
+        return model
+
     def load_replay_buffer(self, path: Any, truncate_last_traj: bool = True) -> None:
         current = self.replay_buffer
         super().load_replay_buffer(path, truncate_last_traj)
@@ -308,8 +354,4 @@ class RDDQN(SavesWhole, DQN):
         self.replay_buffer = loaded
 
     def _excluded_save_params(self) -> list[str]:
-        return [*super()._excluded_save_params(), "_descend", "_n_weights", "_loss_log", "_returns"]
-
-
-def _greedy(heads: th.Tensor) -> np.ndarray:
-    return heads.sum(dim=1).numpy(force=True).argmax(axis=1)
+        return [*super()._excluded_save_params(), "_fast_update", "_batches_ahead", "_loss_log", "_returns"]

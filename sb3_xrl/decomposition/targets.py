@@ -5,6 +5,8 @@ All actions' values are (batch, components, actions), and one action's are (batc
 
 from __future__ import annotations
 
+import math
+
 import torch as th
 
 
@@ -47,6 +49,16 @@ def td_errors(taken: th.Tensor, targets: th.Tensor) -> th.Tensor:
     """
     _check_same(taken, targets)
     return taken.detach() - targets
+
+
+def finite_norm(norm: float) -> float:
+    """A gradient's norm, unless a step along that gradient would ruin the weights."""
+    if not math.isfinite(norm):
+        raise ValueError(
+            "The gradient is not finite, so this update was not made. Either an observation holds NaN or infinity "
+            "(VecCheckNan finds where), or the values have diverged: lower the learning rate or scale the rewards."
+        )
+    return norm
 
 
 def _check_same(first: th.Tensor, second: th.Tensor) -> None:

@@ -22,11 +22,14 @@ from stable_baselines3.common.save_util import load_from_zip_file
 
 from sb3_xrl.agents.batches import flatten
 from sb3_xrl.agents.randomness import global_random_state, set_global_random_state
+from sb3_xrl.agents.saving import without_compilation
 from sb3_xrl.basics.paths import atomic_path, remove_scratch
 from sb3_xrl.resuming import buffers, identity
 from sb3_xrl.resuming.environment import Anchors, restore_statistics, statistics_of
 
 _MAGIC = b"sb3_xrl training checkpoint 1\n"
+# What model.save leaves out, as only a run in progress needs it.
+_MID_RUN = ("_last_lstm_states", "_batches_ahead")
 _SDE_NOISE = ("exploration_mat", "exploration_matrices")
 
 
@@ -75,9 +78,7 @@ class ResumeCallback(BaseCallback):
     def _state(self) -> dict[str, Any]:
         model: Any = self.model
         unchanged = [name for name, value in self._given.items() if getattr(model, name) is value]
-        model.save(
-            saved := io.BytesIO(), exclude=[*identity.LOCAL, *unchanged], include=["_last_lstm_states"]
-        )
+        model.save(saved := io.BytesIO(), exclude=[*identity.LOCAL, *unchanged], include=_MID_RUN)
         buffer, distribution = getattr(model, "replay_buffer", None), self._distribution()
         return {
             "identity": self._identity,
@@ -128,7 +129,8 @@ class ResumeCallback(BaseCallback):
         data, parameters, variables = load_from_zip_file(io.BytesIO(state["model"]), device=model.device)
         vars(model).update(data or {})
         model._num_timesteps_at_start = model.num_timesteps
-        model.set_parameters(parameters)
+        with without_compilation(model):
+            model.set_parameters(parameters)
         for name, value in (variables or {}).items():
             if value is not None:
                 getattr(model, name).data = value.data

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import re
 from collections import deque
 from collections.abc import Iterable, Sequence
@@ -31,18 +32,36 @@ class ComponentLog:
 
 
 class EpisodeReturns:
-    """Adds up the components over each environment's episode, and keeps the latest episodes' totals."""
+    """Adds up the components over each environment's episode, and keeps the latest episodes' totals.
+
+    An episode of which it missed a step is left out.
+    """
 
     def __init__(self, names: Sequence[str], n_envs: int, window: int) -> None:
         self._log = ComponentLog("component_return", names)
-        self._running = np.zeros((n_envs, len(names)), dtype=np.float32)
+        self._running = np.zeros((n_envs, len(names)))
         self._finished: deque[list[float]] = deque(maxlen=window)
+        self._timesteps: int | None = 0
 
-    def add(self, components: np.ndarray, dones: np.ndarray) -> None:
+    def begin_episodes(self, timesteps: int | None) -> None:
+        """All episodes begin at this count of the model's steps; None if it is not known when they began."""
+        self._running[:], self._timesteps = 0, timesteps
+
+    def add(self, components: np.ndarray, dones: np.ndarray, timesteps: int) -> None:
+        """Add a step of every environment, which brought the model's count of steps to ``timesteps``."""
+        if timesteps - len(dones) != self._timesteps:
+            self._running[:] = np.nan
+        self._timesteps = timesteps
         self._running += components
         if np.count_nonzero(dones):
-            self._finished.extend(self._running[dones].tolist())
+            self._finished.extend(row for row in self._running[dones].tolist() if not math.isnan(row[0]))
             self._running[dones] = 0
+
+    def add_one(self, env_index: int, components: Sequence[float], *, is_first: bool, is_last: bool) -> None:
+        """Add a step of one environment, for a loop that knows where its episodes begin."""
+        self._running[env_index] = np.add(components, 0 if is_first else self._running[env_index])
+        if is_last:
+            self._finished.append(self._running[env_index].tolist())
 
     def record(self, logger: Any) -> None:
         if self._finished:

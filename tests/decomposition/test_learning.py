@@ -1,7 +1,5 @@
 """RDDQN's heads against value iteration."""
 
-import copy
-
 import gymnasium as gym
 import numpy as np
 import pytest
@@ -12,7 +10,6 @@ from stable_baselines3.common.vec_env import VecNormalize
 
 from sb3_xrl import RDDQN, RewardComponents
 from sb3_xrl.decomposition import targets
-from sb3_xrl.decomposition.descent import Descent
 from tests import worlds
 from tests.worlds import GAMMA, STATES, mine
 
@@ -44,7 +41,9 @@ def test_every_head_matches_value_iteration_through_time_limits():
 def test_per_head_bootstrapping_learns_other_values():
     exact = worlds.per_head_optimal_values()
     assert np.abs(exact - worlds.optimal_values())[..., 1].max() > 0.2 * np.ptp(exact[..., 1])
-    assert_close(trained(make_vec_env(mine, 8), bootstrap="per_head").explain(STATES).q_values, exact)
+    # These risk values span little, so it takes more experience to bring their noise well under the tolerance.
+    model = trained(make_vec_env(mine, 8), 120_000, bootstrap="per_head", batch_size=1_024, train_freq=8)
+    assert_close(model.explain(STATES).q_values, exact)
 
 
 def test_bars_are_in_the_environments_units_under_normalisation(tmp_path):
@@ -96,31 +95,3 @@ def test_the_rule_on_numbers_worked_out_on_paper():
         rewards=th.tensor([[[1.0], [-1.0]]]), discounts=th.tensor(0.5), next_values=shared
     )
     assert targets.td_errors(th.tensor([[[1.0], [2.0]]]), wanted).ravel().tolist() == [-10, -17]
-
-
-@pytest.mark.parametrize("max_norm", [0.01, 1e6])
-@pytest.mark.parametrize("kind", [th.optim.Adam, th.optim.AdamW, th.optim.SGD])
-def test_updates_equal_torchs_own_through_loading_and_freezing(kind, max_norm):
-    th.manual_seed(0)
-    ours = th.nn.Sequential(th.nn.Linear(4, 5), th.nn.Tanh(), th.nn.Linear(5, 2))
-    theirs, descend = copy.deepcopy(ours), Descent()
-    optimizers = [kind(net.parameters(), lr=0.05, weight_decay=0.01) for net in (ours, theirs)]
-    for step in range(12):
-        if step == 4:
-            optimizers[0].load_state_dict(copy.deepcopy(optimizers[1].state_dict()))
-            th.nn.utils.vector_to_parameters(flat(theirs), ours.parameters())
-        if step == 8:
-            ours[0].requires_grad_(False)
-            theirs[0].requires_grad_(False)
-        inputs = th.randn(3, 4)
-        outputs = ours(inputs)
-        descend(optimizers[0], outputs, outputs.detach(), 2 / 6, max_norm)
-        optimizers[1].zero_grad()
-        theirs(inputs).square().mean().backward()
-        th.nn.utils.clip_grad_norm_(theirs.parameters(), max_norm)
-        optimizers[1].step()
-        np.testing.assert_allclose(flat(ours), flat(theirs), atol=1e-5)
-
-
-def flat(network):
-    return th.nn.utils.parameters_to_vector(network.parameters()).detach()

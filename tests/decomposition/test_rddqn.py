@@ -168,7 +168,7 @@ def test_stock_dqn_predicts_with_the_policy_but_will_not_train_it(tmp_path):
         (lambda: small(gym.make("CartPole-v1")), r"env = RewardComponents\(env"),
         (
             lambda: small(TransformReward(mine(), lambda r: 2 * r)).learn(5),
-            "wrapper outside RewardComponents",
+            "put RewardComponents outside it",
         ),
         (lambda: small(replay_buffer_class=HerReplayBuffer), "keeps no reward components"),
         (lambda: small(bootstrap="hra"), "per_head"),
