@@ -3,6 +3,9 @@ sb3_xrl/Highway-v0:
   env_wrapper:
     - sb3_xrl.envs.highway.DriverReward:
         driver: Good Citizen
+    # RL Zoo's own Monitor lies inside these wrappers, so its CSV files hold the road's reward. This one makes
+    # the logs, the evaluations and the choice of best_model.zip go by the driver's.
+    - stable_baselines3.common.monitor.Monitor
   policy: RDMlpPolicy
   n_envs: 8
   n_timesteps: !!float 1e5
