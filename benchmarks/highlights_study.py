@@ -28,6 +28,8 @@ from sb3_xrl.envs.highway import DRIVERS, make_paper_env, make_paper_vec_env
 TABLE_1 = {"lane_change": 5, "speed": 5, "right_lane": 5, "crash": 0}
 PREFERENCES = ("lane_change", "speed", "right_lane")
 TIE = 0.05  # of the tallest of the three mean bars
+# Table 1's agents and their bootstraps. With one head the two are the same.
+AGENTS = {"scalar": "shared", "per_head": "per_head", "shared": "shared"}
 N_ENVS, UPDATES_PER_CALL, UNSEEN_SEED = 8, 4, 1_000_000
 
 
@@ -58,10 +60,11 @@ class OneHead(VecEnvWrapper):
         return observations, rewards, dones, infos
 
 
-def train(env, episodes, seed):
+def train(env, episodes, seed, bootstrap="shared"):
     return EpisodicRDDQN(
         "RDMlpPolicy",
         env,
+        bootstrap=bootstrap,
         gamma=0.8,
         learning_rate=LinearSchedule(5e-4, 0.0, 1.0),
         buffer_size=10_000,  # old experience biases the bars, as the observation hides some of the road
@@ -76,11 +79,11 @@ def train(env, episodes, seed):
     ).learn_episodes(episodes)
 
 
-def table_1(folder, episodes, heads, seed):
+def table_1(folder, episodes, agent, seed):
     def roads(**kwargs):
         return make_paper_vec_env(TABLE_1, N_ENVS, steps=40, normalize=True, n_threads=1, **kwargs)
 
-    model = train(roads() if heads == "multi-head" else OneHead(roads()), episodes, seed)
+    model = train(OneHead(roads()) if agent == "scalar" else roads(), episodes, seed, AGENTS[agent])
     return {
         "return": float(evaluate_policy(model, VecMonitor(roads(seed=UNSEEN_SEED)), max(episodes // 5, 8))[0])
     }
@@ -169,20 +172,19 @@ def main():
         range(options.seeds),
         range(options.draws + 1),
     )
-    kinds, done = ("scalar", "multi-head"), {}
-    training = [(table_2, driver) for driver in DRIVERS] + [
-        (table_1, *job) for job in itertools.product(kinds, seeds)
-    ]
+    done = {}
+    training = [(table_1, *job) for job in itertools.product(AGENTS, seeds)]
+    training += [(table_2, driver) for driver in DRIVERS]
     for jobs in (training, [(table_3, *job) for job in itertools.product(DRIVERS, draws)]):
         calls = (joblib.delayed(kept)(job, folder, options.episodes, *arguments) for job, *arguments in jobs)
         done |= zip([job[1:] for job in jobs], joblib.Parallel(options.jobs)(calls), strict=True)
 
     print("\nTable 1: mean return, with 95% intervals over seeds")
-    returns = np.array([[done[kind, seed]["result"]["return"] for seed in seeds] for kind in kinds])
-    for kind, row in zip(
-        (*kinds, "multi-head less scalar"), (*returns, returns[1] - returns[0]), strict=True
-    ):
-        print(f"  {kind:24}{with_interval(row)}")
+    returns = {agent: np.array([done[agent, seed]["result"]["return"] for seed in seeds]) for agent in AGENTS}
+    for first, second in itertools.combinations(AGENTS, 2):
+        returns[f"{second} less {first}"] = returns[second] - returns[first]
+    for name, row in returns.items():
+        print(f"  {name:24}{with_interval(row)}")
     print("\nTable 2\n  driver               crashes  steps   m/s  rightmost  lane changes  bias of the bars")
     for driver in DRIVERS:
         row = "{crashes:8.0%}{steps:7.1f}{speed:6.1f}{rightmost:11.0%}{changes:14.2f}{bias:8.1%}  {verdicts}"
