@@ -108,14 +108,15 @@ class StuckDetector:
         if not found:
             return []
         number, start = min(found.items())
+        where = f"{len(found):,} of {n_episodes:,} episodes, such as episode" if n_episodes > 1 else "episode"
         note = (
-            f"The agent is stuck in {len(found):,} of {n_episodes:,} episodes, such as episode {number} from step "
-            f"{start:,}: it sees the same things over and over, and earns nothing, until the episode is cut off."
+            f"The agent is stuck in {where} {number} from step {start:,}: it sees the same things over and over, "
+            "and earns nothing, until the episode is cut off."
         )
         if self._has_given_up:
             note += (
-                " A game was cut off after a minute of that; max_steps= plays on. Many Atari games wait for FIRE, "
-                "which SB3's AtariWrapper presses after each life, unless terminal_on_life_loss=False."
+                " Stuck games were cut off after a minute; with max_steps= they go on. Many Atari games wait for "
+                "FIRE, which SB3's AtariWrapper presses after each life unless terminal_on_life_loss=False."
             )
         return [note]
 

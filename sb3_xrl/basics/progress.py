@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from typing import Any
 
 from tqdm.auto import tqdm
@@ -14,5 +15,7 @@ def progress(show: bool | None, title: str, total: float, **options: Any) -> tqd
 
     ``update(0)`` redraws it too, so it can move between two counts.
     """
-    disable, delay = (None, _DELAY_SECONDS) if show is None else (not show, 0)
+    # disable=None asks for a terminal. Without ipywidgets, that would hide the bar in a notebook.
+    in_notebook = type(sys.stderr).__module__.startswith("ipykernel")
+    disable, delay = (False if in_notebook else None, _DELAY_SECONDS) if show is None else (not show, 0)
     return tqdm(desc=title, total=total, disable=disable, delay=delay, miniters=0, smoothing=0, **options)

@@ -124,7 +124,7 @@ class ClipBuilder:
             raise ValueError(
                 "No steps have been recorded yet. Step the recorder itself, not the environment in it."
             )
-        alarms = [f"{note} No key state is taken from those steps." for note in stuck]
+        alarms = [f"{note} Idle steps give no key states." for note in stuck]
         if len(ranked) < self.settings.k and (ranked or not stuck):
             alarms.append(
                 f"Only {len(ranked)} of the {self.settings.k} clips asked for were found: the other states "

@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -15,9 +14,10 @@ from sb3_xrl.agents import batches
 from sb3_xrl.basics.palette import INK, colour
 
 _ROWS, _COLUMNS, _MOST_CHANNELS = 16, 3, 8
-_ROW, _LINE, _VALUE, _LONGEST_NAME, _MARGIN = 24, 130, 84, 240, 10
-_IMAGE_SIDE, _LEAST_IMAGE_SIDE, _LEAST_WIDTH = 200, 5, 420
+_ROW, _LINE, _VALUE, _LONGEST_NAME, _MARGIN = 24, 130, 96, 240, 10
+_IMAGE_SIDE, _LEAST_IMAGE_SIDE = 200, 5
 _GREY, _PALE = "#5a6372", "#c3c9d4"
+_HEADING = 'Observations. Real frames need render() and render_mode="rgb_array".'
 
 
 def draw_observations(observations: Sequence[Any], feature_names: Sequence[str] | None) -> np.ndarray:
@@ -34,9 +34,9 @@ def draw_observations(observations: Sequence[Any], feature_names: Sequence[str] 
         names = [" ".join(str(name).split()) for name in feature_names]
     parts = [_side_by_side(images)] if images else []
     parts += [_table(names, numbers)] if names else []
-    width = max(_LEAST_WIDTH, *(part.shape[2] for part in parts))
+    width = max(_width(_HEADING) + 2 * _MARGIN, *(part.shape[2] for part in parts))
     heading = Image.new("RGB", (width, _ROW + 4), "white")
-    _write(heading, (_MARGIN, _ROW / 2), "Observations, as the environment draws no frames", _GREY)
+    _write(heading, (_MARGIN, _ROW / 2), _HEADING, _GREY)
     parts.insert(0, np.broadcast_to(np.asarray(heading), (len(observations), heading.height, width, 3)))
     return np.concatenate([_widened(part, width) for part in parts], axis=1)
 
@@ -134,15 +134,28 @@ def _shortened(name: str) -> str:
 def _write(
     image: Image.Image, place: tuple[float, float], text: str, fill: str = INK, anchor: str = "lm"
 ) -> None:
-    ImageDraw.Draw(image).text(place, text, fill, _font(), anchor)
+    ImageDraw.Draw(image).text(place, text, fill, _font(text), anchor)
 
 
 def _width(text: str) -> int:
-    return math.ceil(_font().getlength(text))
+    return math.ceil(_font(text).getlength(text))
 
 
-@functools.cache
-def _font() -> ImageFont.FreeTypeFont:
-    import matplotlib as mpl
+def _font(text: str) -> ImageFont.FreeTypeFont:
+    return _font_with(frozenset(letter for letter in text if not letter.isascii()))
 
-    return ImageFont.truetype(Path(mpl.get_data_path(), "fonts", "ttf", "DejaVuSans.ttf"), 13)
+
+@functools.lru_cache(maxsize=64)
+def _font_with(letters: frozenset[str]) -> ImageFont.FreeTypeFont:
+    """Matplotlib's own font, or else an installed one that has these letters."""
+    from matplotlib import font_manager  # slow to import
+
+    usual = font_manager.findfont(font_manager.FontProperties("DejaVu Sans", "normal", "normal", "normal"))
+    # The Last Resort font has a placeholder for every letter.
+    others = [font.fname for font in font_manager.fontManager.ttflist if "Last Resort" not in font.name]
+    fitting = (
+        path
+        for path in (usual, *others)
+        if all(font_manager.get_font(path).get_char_index(ord(x)) for x in letters)
+    )
+    return ImageFont.truetype(next(fitting, usual), 13)

@@ -148,7 +148,7 @@ class Shuffled(gym.ActionWrapper):
         self.time += 1
         if self.action_space.shape:
             return self.dice.uniform(-1, 1, 4).astype(np.float32)
-        return self.dice.integers(4) if self.action_space.n == 4 else (2 if self.time < 5 else 4)
+        return 2 if self.action_space.n == 4 or self.time < 5 else 4  # the main engine; east, then wait
 
 
 @pytest.mark.parametrize("kind", ["plain", "processes"])

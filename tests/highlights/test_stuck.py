@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from stable_baselines3 import DQN
 
-from sb3_xrl import HighlightsRecorder, summarize
+from sb3_xrl import HighlightsCallback, HighlightsRecorder, load, summarize
 from sb3_xrl.agents import arena, stuck
 from sb3_xrl.basics import progress
 from tests.highlights.test_summarize import places
@@ -79,6 +79,13 @@ def test_an_agent_that_is_not_stuck_raises_no_alarm(env):
     assert summary.clips[0].importance == pytest.approx(0.9)
 
 
+def test_an_agent_that_is_stuck_throughout_has_no_clips_and_its_report_says_why(tmp_path):
+    with pytest.warns(UserWarning, match="stuck in episode 0 from step 0"):
+        stakes_model().learn(4, HighlightsCallback(Waiting([0.9] * 100), 4, tmp_path, n_episodes=1))
+    assert load(tmp_path / "step_4" / "summary.npz").clips == ()
+    assert "is stuck" in (tmp_path / "step_4" / "report.html").read_text(encoding="utf-8")
+
+
 def test_the_error_of_an_endless_episode_says_that_the_agent_is_stuck(monkeypatch):
     monkeypatch.setattr(arena, "STEP_LIMIT", 120)
     with pytest.raises(ValueError, match="from step 4 the agent is stuck"):
@@ -91,7 +98,7 @@ def test_an_atari_game_that_waits_for_fire_is_cut_after_a_minute_unless_chance_m
     with th.no_grad():
         model.q_net.q_net[0].weight.zero_()
         model.q_net.q_net[0].bias.copy_(th.tensor([1.0, 0, 0, 0]))
-    with pytest.warns(UserWarning, match="stuck in 1 of 1 episodes.*FIRE"):
+    with pytest.warns(UserWarning, match="stuck in episode 0 from.*FIRE"):
         summary = summarize(model, env, 1, 1, frames=False)
     assert summary.n_states == 150  # the first check after 3,600 frames
     assert all(clip.step == 0 for clip in summary.clips)
