@@ -50,7 +50,9 @@ def _driver(cleanup: ExitStack, output: Output, effort: float, seed: int) -> lis
     model.save(output.path / "driver.zip")
     clips = {"k": max(2, min(8, round(8 * effort))), "method": "div", "frames": True}
     episodes = {"n_episodes": max(round(1_000 * effort), 8), "seed": seed + _ROADS}
-    return explaining.explain(model, roads, output, 0, clips, episodes)
+    return explaining.explain(
+        model, roads, output, 0, clips, episodes, "More --effort trains and checks for longer."
+    )
 
 
 def _team(cleanup: ExitStack, output: Output, effort: float, seed: int) -> list[Result]:

@@ -10,7 +10,7 @@ import os
 import sys
 import warnings
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from functools import partial
 from types import ModuleType
 from typing import Any
@@ -51,7 +51,7 @@ def register(env_id: str) -> None:
 
 def factory(spec: str, by_id: Callable[[str], Callable[..., Any]]) -> Callable[..., Any]:
     """The function behind ``id``, ``module:id`` or ``module:factory``."""
-    choose_opengl()
+    draw_without_display()
     module, _, name = spec.rpartition(":")
     if not module:
         return by_id(name)
@@ -173,7 +173,7 @@ def gym_maker(env_id: str) -> Callable[..., gym.Env]:
 def _make(env_id: str, /, **arguments: Any) -> gym.Env:
     try:
         # The checker would complain of every vector reward.
-        return gym.make(env_id, **{"disable_env_checker": True, **arguments})
+        env = gym.make(env_id, **{"disable_env_checker": True, **arguments})
     except (gym.error.DeprecatedEnv, ImportError) as error:  # MuJoCo's retired ids raise the latter
         namespace, name, version = parse_env_id(env_id)
         if (latest := find_highest_version(namespace, name)) in (None, version):
@@ -182,13 +182,21 @@ def _make(env_id: str, /, **arguments: Any) -> gym.Env:
             f"{env_id} is retired ({str(error).rstrip('.')}). Pass --env {get_env_id(namespace, name, latest)} "
             "for its successor, whose rules may differ."
         ) from error
+    world: Any = env.unwrapped
+    if hasattr(world, "mujoco_renderer") and not any("camera" in name for name in arguments):
+        # Gymnasium 1.4's default camera stands still, and a walker leaves the picture within seconds.
+        with suppress(KeyError):
+            world.mujoco_renderer.camera_id = world.model.camera("track").id
+    return env
 
 
-def choose_opengl() -> None:
-    """Without a display, MuJoCo draws only if it is told how before it is imported."""
-    if sys.platform == "linux" and not any(map(os.environ.get, ("MUJOCO_GL", "DISPLAY", "WAYLAND_DISPLAY"))):
-        for library in ("OSMesa", "EGL"):
-            backend = library.lower()
-            if os.environ.get("PYOPENGL_PLATFORM", backend) == backend and ctypes.util.find_library(library):
-                os.environ["MUJOCO_GL"] = backend
-                return
+def draw_without_display() -> None:
+    """Where there is no display, tell pygame and MuJoCo how to draw. MuJoCo must know before it is imported."""
+    if sys.platform != "linux" or os.environ.get("DISPLAY") or os.environ.get("WAYLAND_DISPLAY"):
+        return
+    os.environ.setdefault("SDL_VIDEODRIVER", "offscreen")  # its search for another prints an error
+    for library in ("OSMesa", "EGL"):
+        backend = library.lower()
+        is_open = "MUJOCO_GL" not in os.environ and os.environ.get("PYOPENGL_PLATFORM", backend) == backend
+        if is_open and ctypes.util.find_library(library):
+            os.environ["MUJOCO_GL"] = backend

@@ -108,12 +108,19 @@ def checked_importance(model: Any, importance: str) -> str:
 
 
 def explain(
-    model: Any, env: Any, output: Output, critic_steps: int, arguments: dict[str, Any], shared: dict[str, Any]
+    model: Any,
+    env: Any,
+    output: Output,
+    critic_steps: int,
+    arguments: dict[str, Any],
+    shared: dict[str, Any],
+    remedy: str | None = None,
 ) -> list[Result]:
     """Summarise the model, with checked bars where it can have them. Each result is saved as soon as it is made.
 
     :param arguments: for ``summarize``
     :param shared: for ``summarize`` and ``check_decomposition``
+    :param remedy: for bars that are not shown to be right, in a command that lacks explain's options
     """
     has_components = env.has_attr(NAMES_ATTRIBUTE)
     if isinstance(model, RDDQN):
@@ -137,14 +144,16 @@ def explain(
     results: list[Result] = [summary]
     if isinstance(model, RDDQN) and has_components:
         results += _check(
-            model, env, output, shared | {"n_episodes": max(shared["n_episodes"], LEAST_EPISODES)}
+            model, env, output, shared | {"n_episodes": max(shared["n_episodes"], LEAST_EPISODES)}, remedy
         )
     if arguments["frames"] is not False and summary.clips:
         write_clips(summary, output.path, progress_bar=True)
     return results
 
 
-def _check(model: RDDQN, env: Any, output: Output, arguments: dict[str, Any]) -> list[Result]:
+def _check(
+    model: RDDQN, env: Any, output: Output, arguments: dict[str, Any], remedy: str | None
+) -> list[Result]:
     try:
         trust = check_decomposition(model, env, progress_bar=True, **arguments)
     except UncheckableError as error:
@@ -152,7 +161,7 @@ def _check(model: RDDQN, env: Any, output: Output, arguments: dict[str, Any]) ->
         return []
     trust.save(output.path / "faithfulness.npz")
     if not trust.faithful:
-        warnings.warn(f"{trust.verdict} {_remedy(model, trust)}", stacklevel=1)
+        warnings.warn(f"{trust.verdict} {remedy or _remedy(model, trust)}", stacklevel=1)
     return [trust]
 
 

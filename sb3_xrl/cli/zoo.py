@@ -41,7 +41,7 @@ def model_file(run: Path, settings: Path) -> Path:
 
 def make_env(cleanup: ExitStack, settings: Path, options: EnvOptions, frames: bool | None) -> VecEnv:
     """The run's environment with its wrappers, statistics and frame stack, in RL Zoo's order."""
-    environments.choose_opengl()
+    environments.draw_without_display()
     zoo = require("rl_zoo3")
     arguments, config = _read(settings / "args.yml", "env"), _read(settings / "config.yml", "policy")
     for package in ("rl_zoo3.import_envs", *(arguments.get("gym_packages") or ())):

@@ -1,3 +1,6 @@
+import os
+from unittest import mock
+
 import pytest
 
 from sb3_xrl.cli import main
@@ -14,4 +17,5 @@ def command(tmp_path, monkeypatch, capsys):
         out, run.stderr = capsys.readouterr()
         return out.splitlines()[-1]
 
-    return run
+    with mock.patch.dict(os.environ):  # the command sets some variables for its own process
+        yield run

@@ -13,6 +13,7 @@ from mpe2 import simple_spread_v4
 from stable_baselines3 import PPO
 
 from sb3_xrl import load, summarize
+from sb3_xrl.cli.environments import gym_maker
 from tests.worlds import Painted, stakes_model
 
 QUICK = "--episodes 5 --k 1 --max-steps 6 --out out"
@@ -112,12 +113,19 @@ def test_a_retired_id_names_its_successor(old, new, command):
         command(f"explain agent --env {old}")
 
 
+def test_mujocos_camera_follows_the_body_unless_one_is_chosen():
+    hopper = gym_maker("Hopper-v5")().unwrapped
+    assert hopper.mujoco_renderer.camera_id == hopper.model.camera("track").id
+    assert gym_maker("Hopper-v5")(camera_id=-1).unwrapped.mujoco_renderer.camera_id == -1
+    assert gym_maker("InvertedPendulum-v5")().unwrapped.mujoco_renderer.camera_id == -1
+
+
 @pytest.mark.skipif(sys.platform != "linux", reason="elsewhere there is always a display")
 @pytest.mark.parametrize("backend", [{}, {"MUJOCO_GL": "glfw"}])
 def test_mujoco_without_a_display_draws_or_names_the_remedy(backend, tmp_path):
-    PPO("MlpPolicy", "InvertedPendulum-v5").save(tmp_path / "agent")
+    PPO("MlpPolicy", "Hopper-v5").save(tmp_path / "agent")
     unset = ("DISPLAY", "WAYLAND_DISPLAY", "MUJOCO_GL", "PYOPENGL_PLATFORM")
-    arguments = "-m sb3_xrl explain agent --env InvertedPendulum-v5 --episodes 1 --k 1 --max-steps 2".split()
+    arguments = "-m sb3_xrl explain agent --env Hopper-v5 --episodes 1 --k 1 --max-steps 2".split()
     variables = {name: value for name, value in os.environ.items() if name not in unset} | backend
     run = subprocess.run(
         [sys.executable, *arguments], cwd=tmp_path, env=variables, capture_output=True, text=True, check=True
