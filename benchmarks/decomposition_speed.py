@@ -1,9 +1,10 @@
 """RDDQN's learn() beside stock DQN's, and explain() beside a forward pass and predict().
 
-python benchmarks/decomposition_speed.py [--threads N]
+python benchmarks/decomposition_speed.py [--threads N] [--batch-sizes 32 256] [--repeats 6]
 """
 
 import argparse
+import functools
 import itertools
 import time
 import timeit
@@ -15,10 +16,11 @@ from stable_baselines3 import DQN
 from stable_baselines3.common.env_util import make_vec_env
 
 from sb3_xrl import RDDQN, RewardComponents
+from sb3_xrl.agents.stepping import lean
 
 # One component is always 0, which is where denormal numbers would slow training down.
 COMPONENTS = {"upright": lambda step: 1.0 - abs(step.next_obs[2]), "never": lambda step: 0.0}
-UPDATES, REPEATS = 200, 5
+UPDATES = 400
 
 
 def cartpole():
@@ -40,21 +42,40 @@ def make(algorithm, width, batch_size=32, n_envs=1, train_freq=4):
     )
 
 
-def learning():
-    print("learn(), steps a second; the best of interleaved runs")
-    print("width  batch  envs  train_freq      DQN    RDDQN  ratio")
-    for width, batch_size, n_envs, train_freq in itertools.product((64, 256), (32, 256), (1, 8), (1, 4)):
-        steps = UPDATES * n_envs * train_freq
-        models = [make(kind, width, batch_size, n_envs, train_freq).learn(steps) for kind in (DQN, RDDQN)]
-        seconds = np.empty((REPEATS, 2))
-        for repeat, (index, model) in itertools.product(range(REPEATS), enumerate(models)):
-            start = time.perf_counter()
-            model.learn(steps, reset_num_timesteps=False)
-            seconds[repeat, index] = time.perf_counter() - start
-        stock, ours = steps / seconds.min(axis=0)
-        print(
-            f"{width:5} {batch_size:6} {n_envs:5} {train_freq:11} {stock:8,.0f} {ours:8,.0f} {ours / stock:6.2f}"
-        )
+def alternate(jobs, repeats):
+    """Each job's least wall time and CPU time. The order turns round each time, so that drift favours none."""
+    seconds = np.empty((repeats, len(jobs), 2))
+    for repeat in range(repeats):
+        for index in range(len(jobs))[:: (-1) ** repeat]:
+            start = time.perf_counter(), time.process_time()
+            jobs[index]()
+            seconds[repeat, index] = np.subtract((time.perf_counter(), time.process_time()), start)
+    return seconds.min(axis=0)
+
+
+def compare(width, batch_size, n_envs, train_freq, repeats):
+    steps = UPDATES * n_envs * train_freq
+    stock, ours = (make(kind, width, batch_size, n_envs, train_freq).learn(steps) for kind in (DQN, RDDQN))
+    env = lean(make_vec_env(cartpole, n_envs, seed=0))
+    env.reset()
+    actions = np.random.default_rng(0).integers(2, size=(UPDATES * train_freq, n_envs))
+
+    def only_step():
+        for row in actions:
+            env.step(row)
+
+    jobs = [functools.partial(model.learn, steps, reset_num_timesteps=False) for model in (stock, ours)]
+    theirs, own, stepping = alternate([*jobs, only_step], repeats)
+    return steps / theirs[0], steps / own[0], *theirs / own, theirs[0] / stepping[0]
+
+
+def learning(batch_sizes, repeats):
+    print("learn(), steps a second; the best of alternating runs")
+    print("The bound is the ratio of a learner that took no time beyond the environments' steps.")
+    print("width  batch  envs  train_freq      DQN    RDDQN  wall ratio  CPU ratio  bound")
+    for case in itertools.product((64, 256), batch_sizes, (1, 8), (1, 4)):
+        row = "{:5} {:6} {:5} {:11} {:8,.0f} {:8,.0f} {:11.2f} {:10.2f} {:6.1f}"
+        print(row.format(*case, *compare(*case, repeats)), flush=True)
 
 
 def microseconds(function, number):
@@ -87,8 +108,11 @@ def explaining(width):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--threads", type=int, default=th.get_num_threads(), help="torch's threads")
-    th.set_num_threads(parser.parse_args().threads)
-    learning()
+    parser.add_argument("--batch-sizes", type=int, nargs="+", default=(32, 256))
+    parser.add_argument("--repeats", type=int, default=6)
+    options = parser.parse_args()
+    th.set_num_threads(options.threads)
+    learning(options.batch_sizes, options.repeats)
     print("\nexplain(), microseconds")
     for width in (64, 256):
         explaining(width)
