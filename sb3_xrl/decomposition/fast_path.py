@@ -29,11 +29,24 @@ from sb3_xrl.decomposition.buffers import ComponentReplayBuffer, ComponentSample
 if TYPE_CHECKING:
     from sb3_xrl.decomposition.rddqn import RDDQN
 
-# Each activation in place, and the slope before it from the slope after it and its output.
-_ACTIVATIONS: dict[type, tuple[Callable[..., th.Tensor], Callable[..., th.Tensor]]] = {
-    nn.ReLU: (th.relu_, lambda slopes, output: th.ops.aten.threshold_backward.default(slopes, output, 0)),
-    nn.Tanh: (th.tanh_, th.ops.aten.tanh_backward.default),
+
+class _Activation(NamedTuple):
+    on_tensor: Callable[..., th.Tensor]
+    on_array: Callable[..., np.ndarray]
+    backward: Callable[..., th.Tensor]  # the slopes before it, from those after it and its output
+
+
+_ZERO = np.zeros((), np.float32)
+_ACTIVATIONS = {
+    nn.ReLU: _Activation(
+        th.relu_,
+        lambda values: np.maximum(values, _ZERO),
+        lambda slopes, output: th.ops.aten.threshold_backward.default(slopes, output, 0),
+    ),
+    nn.Tanh: _Activation(th.tanh_, np.tanh, th.ops.aten.tanh_backward.default),
 }
+# Up to this many multiplications NumPy is quicker than torch, as its calls cost less.
+_MOST_NUMPY_WORK = 250_000
 _STOCK = (
     FlattenExtractor,
     CombinedExtractor,
@@ -127,33 +140,47 @@ class FastNetwork:
         self.weights = [each.weight.detach() for each in linears]
         self.activations: list[Any] = activations
         self._layers = [
-            (each.bias.detach(), each.weight.detach().t(), activation and activation[0])
+            (each.bias.detach(), each.weight.detach().t(), activation)
             for each, activation in zip(linears, [*activations, None], strict=True)
         ]
         self.head_shape, self._device = network.head_shape, self.weights[0].device
         self._device_type, space = self._device.type, network.observation_space
         is_vector = isinstance(space, spaces.Box) and not is_image_space(space)
         self._shape = space.shape if is_vector else None
-        return self._device_type in ("cpu", "cuda") and all(p.dtype is th.float32 for p in self.parameters)
+        if self._device_type not in ("cpu", "cuda") or any(
+            p.dtype is not th.float32 for p in self.parameters
+        ):
+            return False
+        has_arrays = self._device_type == "cpu" and self._scaling is None
+        self._arrays = [
+            (bias.numpy(), weight.numpy(), then) for bias, weight, then in self._layers if has_arrays
+        ]
+        self._n_features = linears[0].weight.shape[1]
+        return True
 
     def forward(self, features: th.Tensor) -> list[th.Tensor]:
         """Each linear layer's input, and then the last one's output."""
         values = [features if self._scaling is None else self._scaling(features)]
-        for bias, weight, activate in self._layers:
+        for bias, weight, activation in self._layers:
             output = th.addmm(bias, values[-1], weight)
-            values.append(output if activate is None else activate(output))
+            values.append(output if activation is None else activation.on_tensor(output))
         return values
 
-    def heads_of(self, policy: Any, observation: Any) -> tuple[th.Tensor, bool] | None:
+    def heads_of(self, policy: Any, observation: Any) -> tuple[np.ndarray, bool] | None:
         """The heads of an array of vectors and whether it is a batch; None if the short cut does not apply."""
         if type(observation) is not np.ndarray or not observation.flags.carray or not self.serves(policy):
             return None
         is_batch = observation.shape != self._shape
         if is_batch and observation.shape[1:] != self._shape:
             return None
-        rows = observation.reshape(-1, self.weights[0].shape[1]).astype(np.float32, copy=False)
-        features = th.from_numpy(rows) if self._device_type == "cpu" else th.tensor(rows, device=self._device)
-        return self.forward(features)[-1].view(-1, *self.head_shape), is_batch
+        rows = observation.reshape(-1, self._n_features).astype(np.float32, copy=False)
+        if self._arrays and len(rows) * self.size <= _MOST_NUMPY_WORK:
+            for bias, weight, activation in self._arrays:
+                rows = rows.dot(weight) + bias
+                rows = rows if activation is None else activation.on_array(rows)
+        else:
+            rows = self.forward(th.from_numpy(rows).to(self._device))[-1].numpy(force=True)
+        return rows.reshape(-1, *self.head_shape), is_batch
 
 
 class _Batch(NamedTuple):
@@ -235,7 +262,7 @@ class FastUpdate:
             self._state[name], views = _joined(old)
             for state, view in zip(states, views, strict=True):
                 state[name] = view
-        self._step = states[0]["step"]
+        self._step, self._one = states[0]["step"], self._weights.new_ones(())
         network.serves(uncompiled(model.policy))
         watch = _Watch([optimizer], _step_hooks(optimizer), [optimizer.state, *states], [])
         self._watches = [watch, _watch_if_stock(target.modules(), network.own_types)]  # type: ignore[list-item]
@@ -256,7 +283,9 @@ class FastUpdate:
                 th.mm(slopes.t(), rows, out=self._gradients[2 * layer])
                 th.sum(slopes, 0, out=self._gradients[2 * layer + 1])
                 if layer:
-                    slopes = network.activations[layer - 1][1](th.mm(slopes, network.weights[layer]), rows)
+                    slopes = network.activations[layer - 1].backward(
+                        th.mm(slopes, network.weights[layer]), rows
+                    )
             norm = targets.finite_norm(self._gradient.dot(self._gradient).item() ** 0.5)
             if (shrink := model.max_grad_norm / (norm + 1e-6)) < 1:
                 self._gradient.mul_(shrink)
@@ -265,7 +294,7 @@ class FastUpdate:
 
     def _adam_step(self, group: dict[str, Any], flush: bool) -> None:
         first, second = self._state["exp_avg"], self._state["exp_avg_sq"]
-        self._state["step"].add_(1)
+        self._state["step"].add_(self._one)
         (th._fused_adamw_ if group["decoupled_weight_decay"] else th._fused_adam_)(
             [self._weights],
             [self._gradient],

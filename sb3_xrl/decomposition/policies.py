@@ -208,8 +208,8 @@ class RDMlpPolicy(DQNPolicy):
         actions = greedy_actions(found[0])
         return actions if found[1] else actions.squeeze(axis=0), state
 
-    def heads_of(self, observation: Observations) -> tuple[th.Tensor, bool]:
-        """The heads, without gradients, of what ``predict`` takes, and whether that was a batch."""
+    def heads_of(self, observation: Observations) -> tuple[np.ndarray, bool]:
+        """The heads of what ``predict`` takes, and whether that was a batch."""
         if (found := self.fast_network.heads_of(self, observation)) is not None:
             return found
         if isinstance(observation, tuple):
@@ -217,7 +217,7 @@ class RDMlpPolicy(DQNPolicy):
         with evaluating(self):
             self.set_training_mode(False)  # a layer that was added since is still in training mode
             tensor, is_batch = self.obs_to_tensor(observation)
-            return self.q_net.heads_and_totals(tensor)[0], is_batch
+            return self.q_net.heads_and_totals(tensor)[0].numpy(force=True), is_batch
 
     def _get_constructor_parameters(self) -> dict[str, Any]:
         own = {name: getattr(self, name) for name in ("components", "action_names", "standardize")}
@@ -232,9 +232,11 @@ class RDMultiInputPolicy(RDMlpPolicy, MultiInputPolicy):
     """DQN's ``MultiInputPolicy`` with one head per reward component."""
 
 
-def greedy_actions(heads: th.Tensor) -> np.ndarray:
+def greedy_actions(heads: np.ndarray) -> np.ndarray:
     """The action with the largest sum of heads, for each row."""
-    return heads.sum(dim=1).numpy(force=True).argmax(axis=1)
+    # NumPy starts sooner, but is slow to add many short rows.
+    totals = np.add.reduce(heads, axis=1) if len(heads) < 64 else th.from_numpy(heads).sum(dim=1).numpy()
+    return totals.argmax(axis=1)
 
 
 def _refuse_step(*_: Any) -> None:

@@ -189,8 +189,8 @@ class RDDQN(SavesWhole, DQN):
     def collect_rollouts(self, env: VecEnv, *args: Any, **kwargs: Any) -> RolloutReturn:
         return super().collect_rollouts(lean(env), *args, **kwargs)
 
-    def _in_env_units(self, heads: th.Tensor) -> np.ndarray:
-        values, scale = heads.cpu().numpy().transpose(0, 2, 1), self.q_net.value_scale.item()
+    def _in_env_units(self, heads: np.ndarray) -> np.ndarray:
+        values, scale = heads.transpose(0, 2, 1), self.q_net.value_scale.item()
         return values if scale == 1 else values * scale
 
     def _decomposition(

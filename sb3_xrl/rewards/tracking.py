@@ -39,7 +39,7 @@ class EpisodeReturns:
 
     def __init__(self, names: Sequence[str], n_envs: int, window: int) -> None:
         self._log = ComponentLog("component_return", names)
-        self._running = np.zeros((n_envs, len(names)))
+        self._running = np.zeros((n_envs, len(names)), dtype=np.float32)
         self._finished: deque[list[float]] = deque(maxlen=window)
         self._timesteps: int | None = 0
 

@@ -209,9 +209,10 @@ def test_no_batch_is_drawn_past_a_target_copy_new_statistics_or_much_new_experie
 
 
 @pytest.mark.parametrize("device", DEVICES)
-def test_acting_and_explaining_agree_on_both_paths_and_in_copies(device):
-    model = small(device=device, policy_kwargs={"standardize": True}).learn(60)
-    states = np.random.default_rng(0).normal(size=(50, 4))
+@pytest.mark.parametrize("settings", [{}, {"standardize": True}, {"activation_fn": th.nn.Tanh}])
+def test_acting_and_explaining_agree_on_both_paths_and_in_copies(settings, device):
+    model = small(device=device, policy_kwargs=settings).learn(60)
+    states = np.random.default_rng(0).normal(size=(80, 4))
 
     def answers():
         given = (states, states[0], states[:1], states[::-1], states.astype(int), states[0].tolist())
@@ -220,10 +221,10 @@ def test_acting_and_explaining_agree_on_both_paths_and_in_copies(device):
     fast = answers()
     twin = copy.deepcopy(model.policy)
     twin.q_net.q_net[-1].bias.data[1] = 1e3
-    assert twin.predict(states)[0].tolist() == [1] * 50
+    assert twin.predict(states)[0].tolist() == [1] * 80
     slowed(model)
     for (values, actions), (slow_values, slow_actions) in zip(fast, answers(), strict=True):
-        np.testing.assert_allclose(values, slow_values, atol=1e-6)
+        np.testing.assert_allclose(values, slow_values, atol=1e-5)
         np.testing.assert_array_equal(actions, slow_actions, strict=True)
 
 
