@@ -56,6 +56,7 @@ _STOCK = (
     nn.Linear,
     *_ACTIVATIONS,
 )
+_STOCK_BUFFERS = (ComponentReplayBuffer, DictComponentReplayBuffer)
 _HOOKS = ("_forward_pre_hooks", "_forward_hooks", "_backward_pre_hooks", "_backward_hooks")
 _MOMENTS = ("exp_avg", "exp_avg_sq")
 # The moments of unused units decay towards denormal numbers, which many processors are very slow on.
@@ -208,10 +209,13 @@ class FastUpdate:
         return FastUpdate, ()
 
     def serves(self, model: RDDQN) -> bool:
-        """Whether the model's networks and optimizer are stock at this moment. Ask before each use."""
+        """Whether the model's networks, optimizer and buffer are stock at this moment. Ask before each use."""
         policy = uncompiled(model.policy)
         self._network = network = policy.fast_network
         if not network.serves(policy) or model.q_net is not policy.q_net:
+            return False
+        buffer = model.replay_buffer  # another kind may sample by priority
+        if type(buffer) not in _STOCK_BUFFERS or "sample" in vars(buffer) or "_get_samples" in vars(buffer):
             return False
         is_unchanged = self._watches and all(map(_Watch.is_unchanged, self._watches))
         if is_unchanged and self._layout == self._read_layout(model):
@@ -317,8 +321,6 @@ class FastUpdate:
     def _next_batch(self, model: RDDQN, batch_size: int, updates_left: int) -> _Batch:
         """A batch drawn earlier, if all that went into it is unchanged; else a new one."""
         buffer = model.replay_buffer
-        if type(buffer) not in (ComponentReplayBuffer, DictComponentReplayBuffer) or "sample" in vars(buffer):
-            return self._draw(model, batch_size, 1)[0]  # it may sample by priority
         key = (
             batch_size,
             model.gamma,
@@ -357,8 +359,7 @@ class FastUpdate:
         samples = map(
             ComponentSamples, *map(split, drawn._replace(observations=None, next_observations=None))
         )
-        stored = None if count == 1 else model.replay_buffer.stored_rewards(drawn.slots)
-        rewards = [b"" if rows is None else rows.tobytes() for rows in split(stored)]
+        rewards = [rows.tobytes() for rows in split(model.replay_buffer.stored_rewards(drawn.slots))]
         return list(
             map(_Batch, th.cat(features, 1), split(target_values), split(slope_weights), samples, rewards)
         )

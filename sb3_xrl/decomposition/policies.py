@@ -208,16 +208,17 @@ class RDMlpPolicy(DQNPolicy):
         actions = greedy_actions(found[0])
         return actions if found[1] else actions.squeeze(axis=0), state
 
-    def heads_of(self, observation: Observations) -> tuple[np.ndarray, bool]:
-        """The heads of what ``predict`` takes, and whether that was a batch."""
+    def heads_of(self, observation: Observations) -> tuple[np.ndarray, np.ndarray | None, bool]:
+        """The heads of what ``predict`` takes, the network's output if it was called, and whether it was a batch."""
         if (found := self.fast_network.heads_of(self, observation)) is not None:
-            return found
+            return found[0], None, found[1]
         if isinstance(observation, tuple):
             raise ValueError("Pass the observation alone: reset() returns (observation, info).")
         with evaluating(self):
             self.set_training_mode(False)  # a layer that was added since is still in training mode
             tensor, is_batch = self.obs_to_tensor(observation)
-            return self.q_net.heads_and_totals(tensor)[0].numpy(force=True), is_batch
+            heads, totals = self.q_net.heads_and_totals(tensor)
+        return heads.numpy(force=True), totals.numpy(force=True), is_batch
 
     def _get_constructor_parameters(self) -> dict[str, Any]:
         own = {name: getattr(self, name) for name in ("components", "action_names", "standardize")}

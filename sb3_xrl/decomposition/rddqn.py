@@ -19,7 +19,7 @@ from stable_baselines3.common.vec_env import VecEnv
 
 from sb3_xrl.agents.agent import Observations, evaluating, one_thread, reward_scale
 from sb3_xrl.agents.perception import Pipeline, pipeline_of_env
-from sb3_xrl.agents.saving import SavesWhole, uncompiled, without_compilation
+from sb3_xrl.agents.saving import SavesWhole, without_compilation
 from sb3_xrl.agents.stepping import lean
 from sb3_xrl.decomposition import targets
 from sb3_xrl.decomposition.buffers import ComponentReplayBuffer, ComponentSamples, DictComponentReplayBuffer
@@ -38,6 +38,7 @@ from sb3_xrl.rewards.tracking import ComponentLog, EpisodeReturns
 
 _POLICIES = {"MlpPolicy": RDMlpPolicy, "CnnPolicy": RDCnnPolicy, "MultiInputPolicy": RDMultiInputPolicy}
 _BOOTSTRAPS = {"shared": targets.shared_bootstrap, "per_head": targets.per_head_bootstrap}
+_STOCK_CHOOSING = [DQN.predict, RDMlpPolicy.predict, RDMlpPolicy._predict, RDQNetwork._predict]
 # Below this many multiplications in a forward pass, waking other threads takes longer than they save.
 _LEAST_PARALLEL_WORK = 4e6
 _STANDARDIZING_SAMPLE = 2_000
@@ -106,12 +107,12 @@ class RDDQN(SavesWhole, DQN):
 
         :param observation: one observation or a batch, exactly as ``predict`` takes it
         """
-        policy = uncompiled(self.policy)
-        is_stock = getattr(self.predict, "__func__", None) is DQN.predict
-        if is_stock and (found := policy.fast_network.heads_of(policy, observation)) is not None:
-            (heads, is_batch), actions = found, greedy_actions(found[0])
+        policy = self.policy
+        heads, totals, is_batch = policy.heads_of(observation)
+        choosing = self.predict, policy.predict, policy._predict, policy.q_net._predict
+        if [getattr(method, "__func__", None) for method in choosing] == _STOCK_CHOOSING:
+            actions = greedy_actions(heads) if totals is None else totals.argmax(axis=1)
         else:
-            heads, is_batch = policy.heads_of(observation)
             with evaluating(policy):
                 actions = np.ravel(self.predict(observation, deterministic=True)[0])
         return self._decomposition(self._in_env_units(heads), actions, None, is_batch)
@@ -128,14 +129,16 @@ class RDDQN(SavesWhole, DQN):
             for network in (self.q_net, self.q_net_target):
                 network.fit_inputs(sample)
         total: Any = 0
+        rows = 0
         is_fast = self._fast_update.serves(self)
         with self._threads_for(batch_size):
             for left in range(gradient_steps, 0, -1):
                 update = self._fast_update(self, batch_size, left) if is_fast else self._update(batch_size)
                 errors = update.numpy(force=True)
                 total += np.add.reduce(errors * errors, axis=(0, 2))
+                rows += len(errors)
                 self._n_updates += 1
-        losses = (total / (gradient_steps * batch_size)).tolist()
+        losses = (total / rows).tolist()
         self.logger.record("train/n_updates", self._n_updates, exclude="tensorboard")
         self.logger.record("train/loss", sum(losses))
         self._loss_log.record(self.logger, losses)
@@ -155,7 +158,7 @@ class RDDQN(SavesWhole, DQN):
         taken = targets.of_actions(self.q_net.heads_and_totals(batch.observations)[0], batch.actions)
         errors = self._errors(batch, taken, online, target)
         self.policy.optimizer.zero_grad()
-        taken.backward(errors * (2 / batch_size))
+        taken.backward(errors * (2 / len(errors)))
         targets.finite_norm(th.nn.utils.clip_grad_norm_(self.policy.parameters(), self.max_grad_norm).item())
         self.policy.optimizer.step()
         return errors

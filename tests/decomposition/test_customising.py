@@ -264,7 +264,7 @@ def test_an_own_buffer_is_asked_for_each_batch_when_it_is_needed(algorithm, kind
     class Latest(kind):
         def sample(self, batch_size, env=None):
             asked.append((self.pos, batch_size))
-            return self._get_samples(np.full(batch_size, self.pos - 1), env)
+            return self._get_samples(np.full(batch_size + 1, self.pos - 1), env)
 
     small(algorithm, replay_buffer_class=Latest).learn(30)
     assert asked == [(position, 8) for position in range(11, 31)]
