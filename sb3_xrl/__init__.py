@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from sb3_xrl.agents.loading import load_model
     from sb3_xrl.callbacks import ComponentLogger, HighlightsCallback
     from sb3_xrl.decomposition import RDDQN, DecomposedCritic, check_decomposition, decompose
     from sb3_xrl.highlights import HighlightsRecorder, summarize
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
     from sb3_xrl.shapley import ShapleyExplainer
 
 _NAMES_BY_MODULE = {
+    "agents.loading": ("load_model",),
     "callbacks": ("ComponentLogger", "HighlightsCallback"),
     "decomposition": ("RDDQN", "DecomposedCritic", "check_decomposition", "decompose"),
     "highlights": ("HighlightsRecorder", "summarize"),
@@ -47,6 +49,7 @@ __all__ = [
     "check_decomposition",
     "decompose",
     "load",
+    "load_model",
     "plot",
     "show",
     "summarize",

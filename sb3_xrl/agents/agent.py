@@ -18,7 +18,6 @@ from stable_baselines3.common.preprocessing import get_action_dim
 from stable_baselines3.common.vec_env import VecNormalize
 
 from sb3_xrl.agents.batches import each, flatten
-from sb3_xrl.agents.perception import normalizer_of, pipeline_of_model
 from sb3_xrl.agents.randomness import kept_global_random_state
 from sb3_xrl.agents.sampling import choose, draw, masked_argmax, masked_softmax
 
@@ -95,7 +94,6 @@ class Agent:
             raise TypeError(
                 f"Expected a Stable-Baselines3 model, such as PPO or DQN; got {type(model).__name__}."
             )
-        self.pipeline = pipeline_of_model(model)
         # A critic made by decompose() stands for the model that it explains.
         self.model = model = getattr(model, "explained_model", model)
         self.policy: Any = model.policy
@@ -108,20 +106,11 @@ class Agent:
         # Building torch's distribution takes longer than a small network, so the usual policies skip it.
         is_usual = type(self.policy).__module__ in _USUAL_ACTOR_CRITICS
         self._has_plain_logits = is_usual and isinstance(self.action_space, spaces.Discrete)
-        self._has_own_rule = not all(
-            method.__module__.startswith(_KNOWN_PACKAGES)
-            for method in (model.predict, self.policy.predict, self.policy._predict)
+        rules = [model.predict, self.policy.predict, self.policy._predict]
+        rules += [] if self.q_network is None else [self.q_network._predict]
+        self.has_own_rule = not all(
+            getattr(rule, "__module__", "").startswith(_KNOWN_PACKAGES) for rule in rules
         )
-
-    @property
-    def normalizer(self) -> VecNormalize | None:
-        """The ``VecNormalize`` that the model was trained under, if it is known."""
-        return normalizer_of(self.pipeline)
-
-    def normalize(self, observations: Observations) -> Observations:
-        """Raw observations as the policy sees them under the model's ``VecNormalize``, which stays as it is."""
-        normalizer = self.normalizer
-        return observations if normalizer is None else normalizer.normalize_obs(observations)
 
     def initial_state(self, batch_size: int) -> np.ndarray | None:
         """The memory at the start of an episode: (batch, 4, layers, units), or None if the policy has none.
@@ -143,7 +132,7 @@ class Agent:
     ) -> Decision:
         """Act on a batch of observations.
 
-        :param observations: as the policy sees them (see :meth:`normalize`)
+        :param observations: as the policy sees them; see ``TrainingInputs``
         :param masks: (batch, actions); only actions marked true are taken, whatever the algorithm
         :param state: the last decision's ``state``; None at the start of an episode
         :param noise: (batch, ``noise_size``) numbers, uniform in [0, 1), to sample with as
@@ -158,7 +147,7 @@ class Agent:
                     raise
                 raise ValueError("An observation holds NaN or infinity. Check the environment.") from error
         actions = decision.actions.reshape(-1, *self.action_space.shape)  # type: ignore[misc]
-        if self._has_own_rule:
+        if self.has_own_rule:
             actions = self._predict(observations, masks, noise)
         elif isinstance(self.action_space, spaces.Box):
             if self.policy.squash_output:
@@ -206,9 +195,7 @@ class Agent:
     ) -> Decision:
         policy = self.policy
         if self.q_network is not None:
-            # An RDDQN's heads are the quicker way to the same sum.
-            has_heads = type(self.q_network).__name__ == "RDQNetwork"
-            values = self.q_network.heads(tensor).sum(dim=1) if has_heads else self.q_network(tensor)
+            values = self.q_network(tensor)
             q_values = (values.mean(dim=1) if values.ndim == 3 else values).cpu().numpy()
             if noise is None:
                 return Decision(masked_argmax(q_values, masks), q_values=q_values)

@@ -2,33 +2,38 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple, Protocol
 
 import gymnasium as gym
 import numpy as np
+from gymnasium.wrappers import NormalizeObservation
 from stable_baselines3.common.atari_wrappers import EpisodicLifeEnv
 from stable_baselines3.common.base_class import BaseAlgorithm
-from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecEnv, unwrap_vec_normalize
+from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecEnv
 from tqdm.auto import tqdm
 
 from sb3_xrl.agents import batches
-from sb3_xrl.agents.agent import Agent, evaluating, reward_scale
+from sb3_xrl.agents.agent import Agent, evaluating
 from sb3_xrl.agents.availability import availability_reader
 from sb3_xrl.agents.borrowing import borrowed
-from sb3_xrl.agents.perception import (
-    Pipeline,
-    as_seen_by,
-    freeze_gymnasium_statistics,
+from sb3_xrl.agents.preprocessing import (
+    GYMNASIUM_ATTRIBUTES,
+    find_stage,
+    is_wrapped,
     pipeline_of_env,
-    pipeline_of_model,
+    rewrap,
+    stage_of,
+    unwrap,
 )
 from sb3_xrl.agents.randomness import kept_global_random_state, seed_global_generators
 from sb3_xrl.agents.render_state import RenderState
 from sb3_xrl.agents.stepping import lean, vectorized
 from sb3_xrl.agents.stuck import StuckDetector
+from sb3_xrl.agents.training_inputs import SAMPLE_STEPS, TrainingInputs
 
 STEP_LIMIT = 30_000
 _BATCH_ROWS = 256
@@ -89,13 +94,23 @@ class Arena:
     """
 
     def __init__(
-        self, model: BaseAlgorithm, pipeline: Pipeline, env: gym.Env | VecEnv, undo: Callable[[], None]
+        self, agent: Agent, inputs: TrainingInputs, env: gym.Env | VecEnv, undo: Callable[[], None]
     ) -> None:
-        self.agent = Agent(model)
-        self._model, self._pipeline, self._env, self._undo = model, pipeline, env, undo
-        own = unwrap_vec_normalize(env) if isinstance(env, VecEnv) else None
-        self.reward_scale = reward_scale(self.agent.normalizer or own)
+        self.agent, self.inputs, self._env, self._undo = agent, inputs, env, undo
         self.rewind()
+
+    @functools.cached_property
+    def sample(self) -> Steps:
+        """A few short episodes, acted about as in training."""
+        parts: list[Steps] = []
+        for episodes in self.rounds(SAMPLE_STEPS):
+            parts += [
+                steps for steps, _ in self.play(episodes, 0, self.agent.has_own_rule, SAMPLE_STEPS // 2)
+            ]
+            if sum(len(steps.step) for steps in parts) >= SAMPLE_STEPS:
+                break
+        self.rewind()
+        return Steps.join(parts)
 
     def rewind(self, wrap: Callable[[gym.Env], gym.Env] | None = None) -> None:
         """Put the environment back as it was lent.
@@ -103,21 +118,23 @@ class Arena:
         :param wrap: applied to each environment that lives in this process, below the auto-reset
         """
         self._undo()
-        venv = lean(vectorized(self._env))
-        if wrap is not None and isinstance(venv.unwrapped, DummyVecEnv):
-            venv.unwrapped.envs = [wrap(env) for env in venv.unwrapped.envs]
-        self.venv = as_seen_by(self._model, venv, self._pipeline)
-        freeze_gymnasium_statistics(self._model, venv)
-        self.ends_with_a_life = any(self.venv.env_is_wrapped(EpisodicLifeEnv))
+        base, wrappers = unwrap(vectorized(self._env))
+        base = lean(base)
+        if wrap is not None and isinstance(base, DummyVecEnv):
+            base.envs = [wrap(env) for env in base.envs]
+        if statistics := find_stage(self.inputs.pipeline, "gymnasium"):
+            _set_gymnasium_statistics(base, [(statistics["obs_rms"], False)] * base.num_envs)
+        self.venv = rewrap(base, self.inputs.pipeline, [w for w in wrappers if stage_of(w)[0] == "other"])
+        self.ends_with_a_life = is_wrapped(base, EpisodicLifeEnv)
         self.read_available = availability_reader(self.agent, self.venv)
         self.stuck = StuckDetector()
 
     def single(self) -> Arena | None:
         """An arena around one environment like the VecEnv's, if that can make one with ``single_env()``."""
-        make, pipeline = getattr(self.venv.unwrapped, "single_env", None), pipeline_of_env(self.venv)
-        if make is None or any(kind == "other" for kind, _ in pipeline):
+        make = getattr(self.venv.unwrapped, "single_env", None)
+        if make is None or find_stage(self.inputs.pipeline, "other"):
             return None
-        return Arena(self._model, pipeline, make(), lambda: None)
+        return Arena(self.agent, self.inputs, make(), lambda: None)
 
     def rounds(self, n_episodes: int) -> list[range]:
         """The episodes that run side by side, one to an environment."""
@@ -216,14 +233,47 @@ def open_arena(model: BaseAlgorithm, env: gym.Env | VecEnv) -> Iterator[Arena]:
     """An arena that leaves the model, the environment and the global random state as they were."""
     if not isinstance(env, gym.Env | VecEnv):
         raise TypeError(f"env must be a Gymnasium environment or an SB3 VecEnv; got {env!r}. Use gym.make().")
-    policy, pipeline = Agent(model).policy, pipeline_of_model(model)
-    with kept_global_random_state(), borrowed(env) as undo, evaluating(policy), evaluating(model.policy):
+    agent, venv = Agent(model), vectorized(env)
+    base, wrappers = unwrap(venv)
+    with (
+        kept_global_random_state(),
+        borrowed(env) as undo,
+        evaluating(agent.policy),
+        evaluating(model.policy),
+    ):
         try:
-            with RenderState(vectorized(env)).paused():
-                yield Arena(model, pipeline, env, undo)
+            others = [wrapper.observation_space for wrapper in wrappers if stage_of(wrapper)[0] == "other"]
+            inputs = TrainingInputs(model, base.observation_space, pipeline_of_env(venv), others)
+            if agent.action_space != venv.action_space:
+                raise ValueError(
+                    f"The model acts in {agent.action_space}, but the environment takes {venv.action_space}. "
+                    "Pass the environment that the model was trained on, with the same wrappers."
+                )
+            with RenderState(venv).paused(), _kept_gymnasium_statistics(base):
+                arena = Arena(agent, inputs, env, undo)
+                inputs.check(lambda: arena.sample.observation)
+                yield arena
         except (EOFError, ConnectionError) as error:
             if not isinstance(env.unwrapped, SubprocVecEnv):
                 raise
             raise RuntimeError(
                 "An environment's worker process died. Its own error is printed above."
             ) from error
+
+
+@contextmanager
+def _kept_gymnasium_statistics(venv: VecEnv) -> Iterator[None]:
+    """Give each ``NormalizeObservation`` its own statistics back, also in another process."""
+    names = GYMNASIUM_ATTRIBUTES if is_wrapped(venv, NormalizeObservation) else ()
+    lanes = list(zip(*map(venv.get_attr, names), strict=True))
+    try:
+        yield
+    finally:
+        with suppress(EOFError, ConnectionError):  # a dead worker is reported where it was met
+            _set_gymnasium_statistics(venv, lanes)
+
+
+def _set_gymnasium_statistics(venv: VecEnv, lanes: list[tuple[Any, ...]]) -> None:
+    for lane, values in enumerate(lanes):
+        for name, value in zip(GYMNASIUM_ATTRIBUTES, values, strict=True):
+            venv.env_method("set_wrapper_attr", name, value, indices=lane)

@@ -44,3 +44,8 @@ def with_terminal_observations(observations: Any, dones: np.ndarray, infos: Sequ
             infos[row]["terminal_observation"],
         )
     return observations
+
+
+def of_one(observation: Any) -> Any:
+    """One observation as a batch."""
+    return each(lambda array: np.asarray(array)[None], observation)

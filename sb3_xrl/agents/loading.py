@@ -11,7 +11,7 @@ import re
 import warnings
 import zipfile
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from gymnasium import spaces
@@ -19,6 +19,9 @@ from stable_baselines3.common.vec_env import VecNormalize
 
 from sb3_xrl.agents.agent import load_to_act
 from sb3_xrl.agents.extras import require
+from sb3_xrl.agents.preprocessing import Pipeline, stage_of
+from sb3_xrl.agents.training_inputs import NEARBY_STATISTICS, give_preprocessing
+from sb3_xrl.basics.checks import whole_number
 
 # The attributes that only an algorithm saves; the first match counts.
 _SIGNATURES = (
@@ -47,11 +50,44 @@ _TRAINING_ONLY = {
 _NEEDED_TO_ACT = ("policy_class", "policy_kwargs", "observation_space", "action_space")
 
 
-def load_model(path: str | os.PathLike[str]) -> Any:
-    """The model in an SB3 zip, ready to act. Its algorithm is recognised from the file."""
+def load_model(
+    path: str | os.PathLike[str],
+    *,
+    vecnormalize: str | os.PathLike[str] | VecNormalize | Literal[False] | None = None,
+    frame_stack: int | None = None,
+    device: str = "auto",
+) -> Any:
+    """Open an SB3 or sb3-contrib zip to explain it, with the preprocessing that such a zip does not hold.
+
+    Every method of sb3_xrl then applies that preprocessing to a plain environment. The model's own ``predict``
+    does not. The files hold pickles, which can run any code: open only those you trust.
+
+    :param path: the zip; its algorithm is recognised from the file
+    :param vecnormalize: the file from ``VecNormalize.save``, or the wrapper itself; False to say that the model
+        was trained on raw observations
+    :param frame_stack: how many frames ``VecFrameStack`` stacked in training
+    :param device: as for SB3's ``load``
+    """
     path = Path(path)
     if not path.exists() and (zipped := path.with_name(f"{path.name}.zip")).exists():
         path = zipped
+    stages: Pipeline = []
+    if frame_stack is not None:
+        stages.append(("stack", (whole_number("frame_stack", frame_stack, 1), None)))
+    if vecnormalize is not None and vecnormalize is not False:
+        normalizer = (
+            vecnormalize if isinstance(vecnormalize, VecNormalize) else load_vecnormalize(vecnormalize)
+        )
+        stages.append(stage_of(normalizer))
+    model = _read_model(path, device)
+    if stages or vecnormalize is False:
+        give_preprocessing(model, stages, says_normalization=vecnormalize is not None)
+    if nearby := sorted(path.parent.glob("*[Vv]ec*[Nn]orm*.pkl")):
+        setattr(model, NEARBY_STATISTICS, str(nearby[0]))
+    return model
+
+
+def _read_model(path: Path, device: str) -> Any:
     try:
         with zipfile.ZipFile(path) as archive:
             saved = json.loads(archive.read("data"))
@@ -74,7 +110,7 @@ def load_model(path: str | os.PathLike[str]) -> Any:
                     ) from error
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "You are probably loading a")  # an old layout, which SB3 converts
-        return load_to_act(_algorithm(saved | objects, path), path, custom_objects=objects)
+        return load_to_act(_algorithm(saved | objects, path), path, custom_objects=objects, device=device)
 
 
 def load_vecnormalize(path: str | os.PathLike[str]) -> VecNormalize:

@@ -21,6 +21,11 @@ def literal(text: str) -> Any:
     return text
 
 
+def statistics_file(text: str | None) -> Any:
+    """The value of --vecnormalize, as ``load_model`` takes it."""
+    return False if text and text.lower() == "none" else text
+
+
 def pairs(items: Iterable[str], option: str) -> dict[str, str]:
     """KEY=VALUE items as a dict."""
     found: dict[str, str] = {}

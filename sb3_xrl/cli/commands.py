@@ -52,7 +52,7 @@ def explain(
     /,
     *,
     options: EnvOptions = EnvOptions(),
-    vecnormalize: Path | None = None,
+    vecnormalize: str | None = None,
     frame_stack: int | None = None,
     episodes: int = 50,
     k: int = 8,
@@ -69,7 +69,8 @@ def explain(
 
     :param model: An SB3 or sb3-contrib zip, or an RL Zoo run's folder. These hold pickles, which can run any
         code: open only those you trust.
-    :param vecnormalize: The VecNormalize statistics that the model was trained with.
+    :param vecnormalize: The file of VecNormalize statistics that the model was trained with; none to say that
+        it saw raw observations.
     :param frame_stack: How many frames VecFrameStack stacked in training.
     :param episodes: How many episodes to watch.
     :param k: How many clips to keep.
@@ -149,6 +150,8 @@ def credit(
     *policies: str,
     env: str,
     env_arg: Annotated[tuple[str, ...], Parameter(alias="-e")] = (),
+    vecnormalize: tuple[str, ...] = (),
+    frame_stack: tuple[str, ...] = (),
     absent: str | None = None,
     player: tuple[str, ...] = (),
     reward: str = "mean",
@@ -168,6 +171,9 @@ def credit(
         hold pickles, which can run any code: open only those you trust.
     :param env: A PettingZoo id, a module such as mpe2.simple_spread_v4, or module:factory.
     :param env_arg: KEY=VALUE for the environment; may be repeated.
+    :param vecnormalize: The file of VecNormalize statistics that the model was trained with, or none to say that it
+        saw raw observations. With several policies, AGENT=FILE for each that has one.
+    :param frame_stack: How many frames VecFrameStack stacked in training. With several policies, AGENT=N.
     :param absent: What an agent does when left out: an action, random or teammate. By default, the no-op.
     :param player: An agent, or a wildcard, to give credit to; may be repeated. By default, all.
     :param reward: The team's reward: mean, sum, or an agent's id.
@@ -189,7 +195,8 @@ def credit(
 
         make, sample = teams.open_env(cleanup, env, env_arg, frames)
         arguments = {"absent": absent and literal(absent), "reward": reward, "deterministic": deterministic}
-        explainer = teams.open_team(cleanup, make, sample, policies, player, n_jobs=n_jobs, **arguments)
+        policy = teams.load_policies(sample.possible_agents, policies, vecnormalize, frame_stack)
+        explainer = teams.open_team(cleanup, make, sample, policy, player, n_jobs=n_jobs, **arguments)
         frames = teams.has_video(sample, frames)
         output.finish(
             teams.explain(explainer, output, episodes, frames, checkpoint, budget=budget, seed=seed), env

@@ -9,13 +9,13 @@ from pathlib import Path
 from typing import Any
 
 from gymnasium import spaces
-from stable_baselines3.common.vec_env import VecEnv, VecFrameStack
+from stable_baselines3.common.vec_env import VecEnv, unwrap_vec_normalize
 
 from sb3_xrl.agents.agent import Agent
-from sb3_xrl.agents.loading import load_model, load_vecnormalize
+from sb3_xrl.agents.loading import load_model
 from sb3_xrl.agents.stepping import vectorized
 from sb3_xrl.cli import environments, zoo
-from sb3_xrl.cli.arguments import refuse
+from sb3_xrl.cli.arguments import refuse, statistics_file
 from sb3_xrl.cli.commands import EnvOptions
 from sb3_xrl.cli.output import Output
 from sb3_xrl.decomposition import RDDQN, check_decomposition, decompose
@@ -35,7 +35,7 @@ def open_agent(
     cleanup: ExitStack,
     path: Path,
     options: EnvOptions,
-    statistics: Path | None,
+    statistics: str | None,
     frame_stack: int | None,
     frames: bool | None,
 ) -> tuple[Any, VecEnv]:
@@ -47,30 +47,18 @@ def open_agent(
                 "An RL Zoo run brings its own statistics and frame stack: leave out those options."
             )
         env = zoo.make_env(cleanup, settings, options, frames)
-        return _load(zoo.model_file(path, settings) if path.is_dir() else path, options), env
+        file = zoo.model_file(path, settings) if path.is_dir() else path
+        return _load(file, options, vecnormalize=unwrap_vec_normalize(env) or False), env
     if path.is_dir():
         raise ValueError(
             f"{path} is not an RL Zoo run: it holds no <env>/config.yml. Name the run's folder or a zip."
         )
-    model = _load(path, options)
-    env = environments.make_env(cleanup, options, frames, model)
-    venv = vectorized(env)
-    if statistics is None:
-        return model, VecFrameStack(venv, frame_stack) if frame_stack else venv
-    # The statistics fit either single frames or stacks, which tells the order of the two wrappers.
-    stacked = [VecFrameStack(venv, frame_stack)] if frame_stack else []
-    for inner in (*stacked, venv):
-        normalized = load_vecnormalize(statistics)
-        try:
-            normalized.set_venv(inner)
-        except AssertionError:
-            continue
-        return model, VecFrameStack(normalized, frame_stack) if frame_stack and inner is venv else normalized
-    raise ValueError(f"The statistics in {statistics} do not fit the observations, {venv.observation_space}.")
+    model = _load(path, options, vecnormalize=statistics_file(statistics), frame_stack=frame_stack)
+    return model, vectorized(environments.make_env(cleanup, options, frames, model))
 
 
-def _load(path: Path, options: EnvOptions) -> Any:
-    model = load_model(path)
+def _load(path: Path, options: EnvOptions, **preprocessing: Any) -> Any:
+    model = load_model(path, **preprocessing)
     if options.action_name and isinstance(model, RDDQN):  # which would use the names of its training
         model.policy.action_names = options.action_name
     return model
@@ -101,7 +89,7 @@ def steps_for_critic(model: Any, env: VecEnv, options: EnvOptions, steps: int | 
 def checked_importance(model: Any, importance: str) -> str:
     """``summarize`` takes max_minus_min for "not given", and then measures some agents otherwise."""
     if importance == "max_minus_min" and not isinstance(model.action_space, spaces.Discrete):
-        measure = Scorer(Agent(model), None, importance, 1.0).measure
+        measure = Scorer(Agent(model), None, importance).measure
         if not measure.startswith("the best"):
             refuse(f"this agent has no action values, so its measure is {measure}.", importance=importance)
     return importance

@@ -15,7 +15,7 @@ import pettingzoo
 from sb3_xrl.agents.loading import load_model
 from sb3_xrl.basics.checks import require_count
 from sb3_xrl.cli import environments
-from sb3_xrl.cli.arguments import pairs
+from sb3_xrl.cli.arguments import literal, pairs, statistics_file
 from sb3_xrl.cli.output import Output
 from sb3_xrl.results import Result
 from sb3_xrl.shapley import ShapleyExplainer
@@ -65,29 +65,52 @@ def _pettingzoo_maker(name: str) -> Callable[..., Any]:
     )
 
 
+def load_policies(
+    agents: Sequence[Any], policies: Sequence[str], statistics: Sequence[str], stacks: Sequence[str]
+) -> Any:
+    """One model for all agents, or a dict of them by agent, each with its preprocessing."""
+    if not policies:
+        raise ValueError("Name a saved model for all agents, or AGENT=FILE for each.")
+    paths = _by_pattern(policies, "With several policies, each")
+    files, depths = _by_pattern(statistics, "--vecnormalize"), _by_pattern(stacks, "--frame-stack")
+    if not files.keys() | depths.keys() <= paths.keys():
+        form = (
+            "no AGENT=" if None in paths else f"AGENT=..., where AGENT is one of {', '.join(map(str, paths))}"
+        )
+        raise ValueError(f"With these policies, --vecnormalize and --frame-stack take {form}.")
+    models = {
+        pattern: load_model(
+            path,
+            vecnormalize=statistics_file(files.get(pattern)),
+            frame_stack=literal(depths[pattern]) if pattern in depths else None,
+        )
+        for pattern, path in paths.items()
+    }
+    if None in models:
+        return models[None]
+    patterns = {agent: pattern for pattern in paths for agent in _matching(pattern, agents)}
+    for pattern in paths.keys() - patterns.values():
+        raise ValueError(
+            f"{pattern}={paths[pattern]} would have no effect: a later policy takes its agents. Put it last."
+        )
+    return {agent: models[pattern] for agent, pattern in patterns.items()}
+
+
+def _by_pattern(items: Sequence[str], option: str) -> dict[Any, str]:
+    """AGENT=VALUE items as a dict; one plain value is under None."""
+    is_plain = len(items) == 1 and ("=" not in items[0] or Path(items[0]).exists())
+    return {None: items[0]} if is_plain else pairs(items, option)
+
+
 def open_team(
     cleanup: ExitStack,
     make: Callable[[], Any],
     sample: Any,
-    policies: Sequence[str],
+    policy: Any,
     players: Sequence[str],
     **options: Any,
 ) -> ShapleyExplainer:
     agents = sample.possible_agents
-    policy: Any
-    if len(policies) == 1 and ("=" not in policies[0] or Path(policies[0]).exists()):
-        policy = load_model(Path(policies[0]))
-    elif policies:
-        paths = pairs(policies, "With several policies, each")
-        patterns = {agent: pattern for pattern in paths for agent in _matching(pattern, agents)}
-        for pattern in paths.keys() - patterns.values():
-            raise ValueError(
-                f"{pattern}={paths[pattern]} would have no effect: a later policy takes its agents. Put it last."
-            )
-        models = {pattern: load_model(Path(path)) for pattern, path in paths.items()}
-        policy = {agent: models[pattern] for agent, pattern in patterns.items()}
-    else:
-        raise ValueError("Name a saved model for all agents, or AGENT=FILE for each.")
     chosen = list(dict.fromkeys(agent for pattern in players for agent in _matching(pattern, agents)))
     explainer = ShapleyExplainer(make, policy, players=chosen or None, **options)
     environments.closed_by(cleanup, explainer.env)

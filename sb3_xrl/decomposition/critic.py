@@ -19,7 +19,6 @@ from stable_baselines3.common.vec_env import VecEnv
 from sb3_xrl.agents.agent import Agent, Observations, load_to_act
 from sb3_xrl.agents.arena import open_arena
 from sb3_xrl.agents.batches import each
-from sb3_xrl.agents.perception import pipeline_of_env
 from sb3_xrl.basics.checks import require_count
 from sb3_xrl.decomposition import targets
 from sb3_xrl.decomposition.buffers import ComponentSamples
@@ -174,7 +173,7 @@ def decompose(
         critic._adopt((type(agent.model), saved.getvalue()))
         critic.deterministic, critic._followed = deterministic, followed
         critic.learn(total_timesteps, callback, tb_log_name="decompose", progress_bar=progress_bar)
-        critic.observation_pipeline = copy.deepcopy(pipeline_of_env(arena.venv))
+        critic.observation_pipeline = copy.deepcopy(arena.inputs.pipeline)
     # Let go of the environment and of the experience.
     critic.env, critic._followed, critic.buffer_size = None, None, 1
     critic.replay_buffer = critic._make_buffer(critic.components)

@@ -18,7 +18,7 @@ from stable_baselines3.common.type_aliases import GymEnv, MaybeCallback, Rollout
 from stable_baselines3.common.vec_env import VecEnv
 
 from sb3_xrl.agents.agent import Observations, evaluating, one_thread, reward_scale
-from sb3_xrl.agents.perception import Pipeline, pipeline_of_env
+from sb3_xrl.agents.preprocessing import Pipeline, pipeline_of_env
 from sb3_xrl.agents.saving import SavesWhole, without_compilation
 from sb3_xrl.agents.stepping import lean
 from sb3_xrl.decomposition import targets

@@ -11,7 +11,7 @@ from gymnasium import spaces
 
 from sb3_xrl.agents import batches
 from sb3_xrl.agents.agent import Agent
-from sb3_xrl.agents.arena import Steps
+from sb3_xrl.agents.arena import Arena, Steps
 
 _SAMPLED_ACTIONS = 64
 
@@ -57,11 +57,11 @@ class Scorer:
     """The importance, and the bars, of batches of states.
 
     :param critic: an RDDQN or a critic made by ``decompose``, if there is one
-    :param reward_scale: what the agent's rewards were divided by in training
+    :param arena: where the agent acts; without it, values stay in the units of training
     """
 
-    def __init__(self, agent: Agent, critic: Any, importance: Importance, reward_scale: float) -> None:
-        self._agent, self.critic, self._importance, self._scale = agent, critic, importance, reward_scale
+    def __init__(self, agent: Agent, critic: Any, importance: Importance, arena: Arena | None = None) -> None:
+        self._agent, self.critic, self._importance, self._scale = agent, critic, importance, 1.0
         self._sampled: np.ndarray | None = None
         self._values, quantity = self._choose_values()
         components = () if critic is None else critic.components
@@ -83,6 +83,10 @@ class Scorer:
                 f"of the state{f' or one of {offered}' if offered else ', or leave it out'}. "
                 "A component's name needs an RDDQN or a critic from decompose()."
             )
+        has_q_values = self._sampled is not None or agent.q_network is not None
+        has_state_values = self._values is None and hasattr(agent.policy, "predict_values")
+        if arena is not None and critic is None and (has_q_values or has_state_values):
+            self._scale = arena.inputs.reward_scale(lambda: self._returns_over_values(arena.sample))
 
     def bars(self, steps: Steps) -> np.ndarray | None:
         """(rows, actions, components), or None for an agent without bars."""
@@ -146,6 +150,26 @@ class Scorer:
                 f"critic value among {_SAMPLED_ACTIONS} sampled actions",
             )
         return None, ""
+
+    def _returns_over_values(self, steps: Steps) -> float:
+        """How many times larger real discounted rewards are than what the agent's values expect of the same steps."""
+        agent: Any = self._agent
+        if self._values is None:
+            values = agent.state_values(steps.observation, steps.memory_before)
+        else:
+            values = self._values(steps, None).max(axis=1)
+        real, expected = [], []
+        for episode in np.unique(steps.episode):
+            rows = np.flatnonzero(steps.episode == episode)
+            # Where an episode was cut, its last value stands for all that follows.
+            rows, tail = (rows, 0.0) if steps.terminated[rows[-1]] else (rows[:-1], values[rows[-1]])
+            earned = 0.0
+            for row in rows[::-1]:
+                earned, tail = steps.reward[row] + agent.model.gamma * earned, agent.model.gamma * tail
+                real.append(earned)
+                expected.append(values[row] - tail)
+        size, expected_size = np.linalg.norm(real), np.linalg.norm(expected)
+        return float(size / expected_size) if size and expected_size else 1.0
 
     def _one_step_error(self, steps: Steps) -> np.ndarray:
         """|r + gamma V(s') - V(s)|: how much this step changed the outlook."""

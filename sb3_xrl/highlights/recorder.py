@@ -9,10 +9,10 @@ import numpy as np
 from stable_baselines3.common.base_class import BaseAlgorithm
 
 from sb3_xrl.agents import batches
-from sb3_xrl.agents.agent import Agent, evaluating, reward_scale
-from sb3_xrl.agents.arena import Steps
+from sb3_xrl.agents.agent import Agent, evaluating
+from sb3_xrl.agents.arena import Steps, open_arena
 from sb3_xrl.agents.availability import availability_reader
-from sb3_xrl.agents.perception import as_seen_by, pipeline_of_model
+from sb3_xrl.agents.preprocessing import Preprocessor, find_stage
 from sb3_xrl.agents.stepping import vectorized
 from sb3_xrl.highlights.clips import ClipBuilder, Method, Settings
 from sb3_xrl.highlights.frames import FrameRecorder, why_no_frames
@@ -61,13 +61,12 @@ class HighlightsRecorder(gym.Wrapper):
         super().__init__(self._frames if settings.has_video else env)
         self._agent = agent = Agent(model)
         critic = find_critic(model, critic)
-        self._echo = _Echo(env)
-        self._perception = as_seen_by(
-            critic or model, vectorized(self._echo), pipeline_of_model(critic or model)
-        )
+        with open_arena(critic or model, env) as arena:
+            scorer = Scorer(arena.agent, critic, importance, arena)
+        _require_same_statistics(env, find_stage(arena.inputs.pipeline, "gymnasium"))
+        self._preprocess = Preprocessor(arena.inputs.pipeline, env.observation_space)
         venv = vectorized(env)
         self._read_available = availability_reader(agent, venv)
-        scorer = Scorer(agent, critic, importance, reward_scale(agent.normalizer))
         self._builder = ClipBuilder(settings, scorer, venv)
         self._builder.why_no_frames = cause
         self._online = OnlineSummary(self._builder)
@@ -76,7 +75,7 @@ class HighlightsRecorder(gym.Wrapper):
         self._episode = self._step = self._departures = 0
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict]:
-        self._echo.observation, info = self.env.reset(seed=seed, options=options)
+        observation, info = self.env.reset(seed=seed, options=options)
         if not self._online.n_states and not self._frames.observing:
             self._builder.why_no_frames = why_no_frames(
                 self, self._builder.settings.frames, self._frames.draw
@@ -84,17 +83,18 @@ class HighlightsRecorder(gym.Wrapper):
             self._frames.observing = self._builder.why_no_frames is not None
         self._online.end(self._episode)
         self._episode, self._step = self._online.n_episodes, 0
-        self._seen = batches.each(np.copy, self._perception.reset())
+        self._stack = self._preprocess.initial_frames(1)
+        self._seen = self._see(observation)
         self._memory = self._agent.initial_state(1)
-        return self._echo.observation, info
+        return observation, info
 
     def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
         if self._seen is None:
             raise gym.error.ResetNeeded("Call reset() before step().")
         agent, available = self._agent, self._read_available()
         taken = np.array(action).reshape(1, *self.action_space.shape)  # type: ignore[misc]
-        self._echo.observation, reward, terminated, truncated, _ = result = self.env.step(action)
-        following = batches.each(np.copy, self._perception.step(taken)[0])
+        observation, reward, terminated, truncated, _ = result = self.env.step(action)
+        following = self._see(observation)
         with evaluating(agent.policy):
             decision = agent.decide(
                 self._seen, masks=available if agent.uses_masks else None, state=self._memory
@@ -130,16 +130,19 @@ class HighlightsRecorder(gym.Wrapper):
             )
         return self._online.summary(notes)
 
+    def _see(self, observation: Any) -> Any:
+        """One observation as the policy sees it, in a batch. A VecEnv would give it its space's type too."""
+        space: Any = self.observation_space
+        parts = dict(space) if isinstance(space, gym.spaces.Dict) else space
+        batch = batches.each(lambda part, value: np.array([value], part.dtype), parts, observation)
+        return self._preprocess(batch, self._stack)
 
-class _Echo(gym.Env):
-    """Repeats the observation it is given, so that SB3's own vector wrappers can process it."""
 
-    def __init__(self, env: gym.Env) -> None:
-        self.observation_space, self.action_space = env.observation_space, env.action_space
-        self.observation: Any = None
-
-    def reset(self, **_: Any) -> tuple[Any, dict[str, Any]]:
-        return self.observation, {}
-
-    def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
-        return self.observation, 0.0, False, False, {}
+def _require_same_statistics(env: gym.Env, trained: dict[str, Any] | None) -> None:
+    """The user's loop acts on what their own ``NormalizeObservation`` gives, so it is not ours to change."""
+    if trained is not None:
+        own, needed = env.get_wrapper_attr("obs_rms"), trained["obs_rms"]
+        if not (np.allclose(own.mean, needed.mean) and np.allclose(own.var, needed.var)):
+            raise ValueError(
+                "This NormalizeObservation lacks the statistics of training. Set its obs_rms to them."
+            )

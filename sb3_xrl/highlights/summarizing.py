@@ -6,7 +6,7 @@ import tempfile
 import warnings
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import gymnasium as gym
@@ -17,7 +17,7 @@ from tqdm.auto import tqdm
 
 from sb3_xrl.agents import batches
 from sb3_xrl.agents.arena import Arena, Steps, in_batches, open_arena
-from sb3_xrl.agents.perception import may_lack_statistics
+from sb3_xrl.agents.preprocessing import is_wrapped
 from sb3_xrl.basics.checks import require_count
 from sb3_xrl.basics.progress import progress
 from sb3_xrl.highlights.clips import ClipBuilder, Method, Moment, Settings
@@ -81,9 +81,7 @@ def summarize(
         deterministic = getattr(critic, "deterministic", True)
     # A critic holds a copy of its model, and a record of what that model observes.
     with open_arena(critic or model, env) as arena:
-        builder = ClipBuilder(
-            settings, Scorer(arena.agent, critic, importance, arena.reward_scale), arena.venv
-        )
+        builder = ClipBuilder(settings, Scorer(arena.agent, critic, importance, arena), arena.venv)
         return _Job(arena, builder, n_episodes, deterministic, max_steps, progress_bar).run(env)
 
 
@@ -104,6 +102,8 @@ class _Job:
     max_steps: int | None
     progress_bar: bool | None
     _reward: float = 0.0
+    # The returns as a Monitor reports them, which may lie inside a wrapper that changes the reward.
+    _monitored: dict[int, float] = field(default_factory=dict)
 
     def run(self, env: gym.Env | VecEnv) -> Summary:
         extras = {"deterministic": self.deterministic, "max_steps": self.max_steps}
@@ -136,14 +136,14 @@ class _Job:
 
     def _shortfall(self) -> list[str]:
         """A model whose file cannot tell of VecNormalize may still show its lack, by doing far worse."""
-        model, mean = self.arena.agent.model, self._reward / self.n_episodes
+        model, monitored = self.arena.agent.model, list(self._monitored.values())
         earlier = [episode["r"] for episode in model.ep_info_buffer or ()][-_RECENT_EPISODES:]
-        if (
-            self.max_steps
-            or len(earlier) < _RECENT_EPISODES
-            or not may_lack_statistics(model, self.arena.venv)
-        ):
+        is_comparable = not self.max_steps and (
+            monitored or not is_wrapped(self.arena.venv, gym.RewardWrapper)
+        )
+        if not (is_comparable and self.arena.inputs.is_in_doubt) or len(earlier) < _RECENT_EPISODES:
             return []
+        mean = np.mean(monitored) if monitored else self._reward / self.n_episodes
         if mean >= np.quantile(earlier, 0.1):
             return []
         note = (
@@ -170,7 +170,10 @@ class _Job:
         self, arena: Arena, recorder: VecFrameRecorder, episodes: range, bar: tqdm | None
     ) -> Iterator[Steps]:
         seed = self.builder.settings.seed
-        for steps, _ in arena.play(episodes, seed, self.deterministic, self.max_steps, recorder, bar=bar):
+        for steps, infos in arena.play(episodes, seed, self.deterministic, self.max_steps, recorder, bar=bar):
+            for episode, info in zip(steps.episode, infos, strict=True):
+                if "episode" in info:
+                    self._monitored[episode] = float(np.sum(info["episode"]["r"]))
             yield steps
 
     def _watch(self, recorder: VecFrameRecorder, draw: bool) -> Iterator[Steps]:

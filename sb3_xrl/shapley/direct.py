@@ -72,6 +72,6 @@ def _asking_policy(actor: BatchActor, name: Any, agent: int, rows: np.ndarray) -
 def _asking_model(actor: ModelActor, wanted: list[tuple[Any, np.ndarray]], places: np.ndarray) -> Chooser:
     def choose(seen: Mapping[Any, np.ndarray], actions: np.ndarray) -> None:
         observations = np.concatenate([seen[name].take(rows, axis=0) for name, rows in wanted])
-        actions.put(places, actor.agent.decide(actor.agent.normalize(observations)).actions)
+        actions.put(places, actor.agent.decide(actor.preprocess(observations)).actions)
 
     return choose

@@ -22,6 +22,7 @@ from sb3_xrl.shapley.episodes import WAYS, Episode, Ladder, play_episode, ways_f
 from sb3_xrl.shapley.estimators import DEFAULT_BUDGET, Plan
 from sb3_xrl.shapley.fidelity import truer_maker
 from sb3_xrl.shapley.generators import Ambient, code_of
+from sb3_xrl.shapley.input_check import check_inputs
 from sb3_xrl.shapley.live import Live
 from sb3_xrl.shapley.peeking import Peeks
 from sb3_xrl.shapley.rollouts import Engine
@@ -108,6 +109,7 @@ class ShapleyExplainer:
                     raise ValueError("env gave the same environment twice. It must make a new one each time.")
         check_known_no_ops(self.env, self._team.absences, self._make, ambient)
         self._trial: Ladder | None = None
+        self._are_inputs_checked = False
         self._settings = {
             "environment": str(self.env),
             "policy": _describe(policy),
@@ -273,6 +275,11 @@ class ShapleyExplainer:
                 engine = self._engine(make)
             else:
                 self._edits.refuse_doubt()
+        if not self._are_inputs_checked:
+            check_inputs(
+                engine, self._live.start.options if scope == "state" and self._live.start else options
+            )
+            self._are_inputs_checked = True
         tolerance = None if tolerance is None else float(tolerance)
         own = {
             "scope": scope,

@@ -10,6 +10,8 @@ from gymnasium import spaces
 from stable_baselines3.common.base_class import BaseAlgorithm
 
 from sb3_xrl.agents import Agent
+from sb3_xrl.agents.preprocessing import Preprocessor
+from sb3_xrl.agents.training_inputs import TrainingInputs
 from sb3_xrl.shapley import noise
 from sb3_xrl.shapley.generators import Ambient
 from sb3_xrl.shapley.lanes import Lanes, Move, as_batch, as_list, map_arrays
@@ -33,7 +35,7 @@ class Turn(NamedTuple):
     """One step of all the lanes, as those who choose actions see it.
 
     :param seeds: each lane's seed for this step
-    :param memory: each recurrent agent's state in each lane, updated in place
+    :param memory: each agent's recurrent state and frame stack in each lane, if it has any; updated in place
     :param sampled: set in each lane where an action is drawn at random
     """
 
@@ -62,20 +64,34 @@ class ModelActor:
     needs_observations = True
 
     def __init__(self, model: BaseAlgorithm, deterministic: bool) -> None:
-        self.agent, self._deterministic = Agent(model), deterministic
+        self.agent, self._model, self._deterministic = Agent(model), model, deterministic
+        # If a list, it gets each batch that the model is shown.
+        self.shown: list[Any] | None = None
 
-    def check_spaces(self, name: Hashable, observed: spaces.Space, actions: spaces.Space) -> None:
-        expected = self.agent.model.observation_space
-        if isinstance(observed, spaces.Dict) and not isinstance(expected, spaces.Dict):
+    def serve(self, name: Hashable, observed: Any, actions: spaces.Space) -> None:
+        """Fit the model to an agent's spaces, or raise."""
+        expected, own = self.agent.model.observation_space, self.agent.action_space
+        if isinstance(observed, spaces.Dict) and isinstance(expected, spaces.Dict):
+            observed = spaces.Dict([(key, observed[key]) for key in expected if key in observed.spaces])
+        elif isinstance(observed, spaces.Dict):
             observed = observed.spaces.get("observation", observed)
-        # SB3 keeps images with the channels first.
-        fits = sorted(observed.shape or ()) == sorted(expected.shape or ())
-        own = self.agent.action_space
-        if not fits or (own.shape, spaces.flatdim(own)) != (actions.shape, spaces.flatdim(actions)):
+        try:
+            if (own.shape, spaces.flatdim(own)) != (actions.shape, spaces.flatdim(actions)):
+                raise ValueError(
+                    f"It gives {own}, but that agent acts in {actions}. Wrap the environment as in training."
+                )
+            self.inputs = TrainingInputs(self._model, observed)
+        except ValueError as error:
             raise ValueError(
-                f"The model for {name!r} takes {expected} and gives {own}, but that agent observes {observed} "
-                f"and acts in {actions}. Wrap the environment as in training, or pass a dict of policies by agent."
-            )
+                f"The model for {name!r} does not fit. {error} Agents that differ need a dict of policies by agent."
+            ) from None
+        self.preprocess = Preprocessor(self.inputs.pipeline, observed)
+
+    def initial_memory(self) -> np.ndarray | None:
+        """What one agent remembers at the start of an episode, as a batch of one; None if it remembers nothing."""
+        parts = {"state": self.agent.initial_state(1), "frames": self.preprocess.initial_frames(1)}
+        fields = [(name, part.dtype, part.shape[1:]) for name, part in parts.items() if part is not None]
+        return np.zeros(1, fields) if fields else None
 
     def act(self, turn: Turn, wanted: dict[int, np.ndarray]) -> list[Move]:
         model, pairs = self.agent, wanted.items()
@@ -84,6 +100,13 @@ class ModelActor:
             observations = {key: observations[key] for key in expected}
         elif isinstance(observations, dict):
             observations = observations["observation"]
+        memory: Any = None
+        if next(iter(wanted)) in turn.memory:
+            memory = _join([turn.memory[agent][lanes] for agent, lanes in pairs])
+        has_frames = memory is not None and "frames" in memory.dtype.names
+        observations = self.preprocess(observations, memory["frames"] if has_frames else None)
+        if self.shown is not None:
+            self.shown.append(observations)
         masks = {agent: turn.lanes.masks(agent, lanes) for agent, lanes in pairs}
         all_masks = state = uniform = None
         if any(mask is not None for mask in masks.values()):
@@ -92,16 +115,18 @@ class ModelActor:
                 [np.ones((len(wanted[a]), width), bool) if m is None else m for a, m in masks.items()]
             )
         if model.is_recurrent:
-            state = _join([turn.memory[agent][lanes] for agent, lanes in pairs])
+            state = np.ascontiguousarray(memory["state"])
         if not self._deterministic:
             uniform = _join([turn.noise(agent, lanes, model.noise_size) for agent, lanes in pairs])
-        decision = model.decide(model.normalize(observations), masks=all_masks, state=state, noise=uniform)
+        decision = model.decide(observations, masks=all_masks, state=state, noise=uniform)
+        if decision.state is not None:
+            memory["state"] = decision.state
         moves, start = [], 0
         for agent, lanes in pairs:
             part = slice(start, start := start + len(lanes))
             moves.append(Move(agent, lanes, decision.actions[part]))
-            if decision.state is not None:
-                turn.memory[agent][lanes] = decision.state[part]
+            if memory is not None:
+                turn.memory[agent][lanes] = memory[part]
         return moves
 
 
@@ -161,7 +186,7 @@ def make_policies(policy: Any, env: Any, deterministic: bool) -> list[Actor]:
         if id(own) not in actors:
             actors[id(own)] = _make_actor(own, ids, deterministic)
         if isinstance(actor := actors[id(own)], ModelActor):
-            actor.check_spaces(agent, env.observation_space(agent), env.action_space(agent))
+            actor.serve(agent, env.observation_space(agent), env.action_space(agent))
     return [actors[id(by_agent[agent])] for agent in ids]
 
 

@@ -56,7 +56,7 @@ class Team:
         actions = []
         for agent, (name, policy) in enumerate(zip(self.ids, self.policies, strict=True)):
             space, absence = env.action_space(name), self.absences.get(agent)
-            is_plain_model = isinstance(policy, ModelActor) and not policy.agent.is_recurrent
+            is_plain_model = isinstance(policy, ModelActor) and policy.initial_memory() is None
             if not (
                 isinstance(space, spaces.Discrete)
                 and isinstance(env.observation_space(name), spaces.Box)
@@ -89,11 +89,11 @@ class Team:
         return [set(np.flatnonzero(row).tolist()) for row in present | self._always_watched]
 
     def first_memory(self) -> Memory:
-        """Each recurrent agent's state at the start of an episode, as a batch of one."""
+        """What each agent that has a memory holds at the start of an episode, as a batch of one."""
         return {
             agent: state
             for agent, actor in enumerate(self.policies)
-            if isinstance(actor, ModelActor) and (state := actor.agent.initial_state(1)) is not None
+            if isinstance(actor, ModelActor) and (state := actor.initial_memory()) is not None
         }
 
     def act(self, turn: Turn, present: np.ndarray, latest: list[dict[int, Any]]) -> list[Move]:

@@ -55,7 +55,7 @@ def test_one_model_for_each_side():
     truth = brute_force(make, act, 0, 1, paid=["agent_0"])
     assert truth.any()
     np.testing.assert_allclose(explain_at(1, make(), models, act, reward="agent_0"), truth)
-    with pytest.raises(ValueError, match="The model for 'agent_0' takes"):
+    with pytest.raises(ValueError, match="The model for 'agent_0' does not fit"):
         ShapleyExplainer(make(), hunter)
 
 
