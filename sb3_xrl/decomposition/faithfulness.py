@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import math
+import warnings
 from typing import Any
 
 import gymnasium as gym
@@ -33,7 +34,7 @@ def check_decomposition(
     seed: int = 0,
     tolerance: float = 0.1,
     max_steps: int | None = None,
-    progress_bar: bool = False,
+    progress_bar: bool | None = None,
 ) -> Faithfulness:
     """Run the agent, and compare each head's prediction with the discounted return of its component.
 
@@ -45,7 +46,7 @@ def check_decomposition(
     :param seed: episode ``e`` starts from ``reset(seed=seed + e)``
     :param tolerance: the systematic error allowed, as a share of the size of the component's expected returns
     :param max_steps: cut episodes after this many steps; without it, 30,000 steps are an error
-    :param progress_bar: show progress
+    :param progress_bar: show progress; by default in a terminal or notebook, once the call has taken 2 seconds
     """
     if not isinstance(model, RDDQN):
         raise TypeError(
@@ -65,6 +66,8 @@ def check_decomposition(
             )
         trials = Trials(model, arena, n_episodes, seed, deterministic, max_steps, progress_bar)
         plain = trials.run("Checking the bars")
+        for note in arena.stuck.notes(n_episodes):
+            warnings.warn(note, stacklevel=2)
         predicted, realised, episode, step, tail_weight = _judged_states(plain, model.gamma)
         contrasts = _check_differences(trials, plain, step)
     peaks = np.array(

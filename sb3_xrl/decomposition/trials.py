@@ -13,6 +13,7 @@ from tqdm.auto import tqdm
 
 from sb3_xrl.agents import batches
 from sb3_xrl.agents.arena import Arena, Steps, in_batches
+from sb3_xrl.basics.progress import progress
 from sb3_xrl.decomposition import calibration
 from sb3_xrl.decomposition.rddqn import RDDQN
 from sb3_xrl.rewards.contract import read_components
@@ -74,24 +75,21 @@ class Trials:
     seed: int
     deterministic: bool
     max_steps: int | None
-    progress_bar: bool
+    progress_bar: bool | None
 
     def run(self, title: str, detours: Mapping[int, int] | None = None) -> dict[int, Trial]:
         """:param detours: run only these episodes, and take a random other action at that step of each"""
         self.arena.rewind()
         trials: dict[int, Trial] = defaultdict(Trial)
         rounds = [r for r in self.arena.rounds(self.n_episodes) if detours is None or detours.keys() & r]
-        with tqdm(
-            total=sum(map(len, rounds)), desc=title, unit="episode", disable=not self.progress_bar
-        ) as bar:
-            for steps in in_batches(self._play(rounds, detours or {}, trials)):
+        with progress(self.progress_bar, title, sum(map(len, rounds)), unit="episode") as bar:
+            for steps in in_batches(self._play(rounds, detours or {}, trials, bar)):
                 self._predict(steps, trials)
-                bar.update(int(steps.done.sum()))
         _cut_alike(list(trials.values()))
         return dict(trials)
 
     def _play(
-        self, rounds: list[range], detours: Mapping[int, int], trials: dict[int, Trial]
+        self, rounds: list[range], detours: Mapping[int, int], trials: dict[int, Trial], bar: tqdm
     ) -> Iterator[Steps]:
         def steer(episodes: range, step: int, actions: np.ndarray, available: Any) -> None:
             for lane, episode in enumerate(episodes):
@@ -103,7 +101,12 @@ class Trials:
 
         for episodes in rounds:
             for steps, infos in self.arena.play(
-                episodes, self.seed, self.deterministic, self.max_steps, steer=steer if detours else None
+                episodes,
+                self.seed,
+                self.deterministic,
+                self.max_steps,
+                steer=steer if detours else None,
+                bar=bar,
             ):
                 for episode, reward, info in zip(
                     steps.episode.tolist(), steps.reward.tolist(), infos, strict=True

@@ -37,6 +37,8 @@ def findings(results: Sequence[Result]) -> Iterator[Finding]:
                     f"importance ({result.measure}). There the agent takes {first.action_name}. What another "
                     "action would have changed is unmeasured.",
                 )
+            case Summary(clips=()):
+                yield Finding("What it does", " ".join(result.notes) or "No state was chosen.", True)
             case Summary():
                 yield Finding(
                     "What it does",

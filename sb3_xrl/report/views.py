@@ -11,6 +11,7 @@ import numpy as np
 from PIL import Image
 
 from sb3_xrl.report import encoding, style
+from sb3_xrl.report.findings import known_margins
 from sb3_xrl.results import Clip, Contrast, Decomposition, Faithfulness, Result, ShapleyValues, Summary
 
 MOST_STATES = 1_000
@@ -106,7 +107,7 @@ class Views:
         return {
             "players": self.players(credit.players),
             "values": _numbers(credit.values),
-            "margins": _numbers(credit.margin),
+            "margins": _numbers(known_margins(credit)),
             "components": self.components(credit.components),
             "parts": None if credit.component_values is None else _numbers(credit.component_values),
             "fps": credit.fps,

@@ -75,7 +75,8 @@ function creditPanel(root, { players, components }, values, margins, shares) {
   if (shares) legend(part(root, "legend"), components);
   return (step) => {
     barRows(part(root, "credit"), players.map((player, p) =>
-      ({ name: player.name, values: [values[step][p]], series: [player], margin: margins[step][p] })), domain);
+      ({ name: player.name, values: [values[step][p]], series: [player], margin: margins[step][p],
+        look: margins[step][p] === null ? "faint" : "" })), domain);
     if (shares) barRows(part(root, "parts"), players.map((player, p) =>
       ({ name: player.name, values: shares[step][p], series: components, dot: true })), sharesDomain);
   };
