@@ -11,11 +11,12 @@ import pickle
 import threading
 import time
 import warnings
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from typing import Any
 
 import cloudpickle
 from joblib import Parallel, delayed, effective_n_jobs
+from joblib.parallel import get_active_backend
 from stable_baselines3.common.base_class import BaseAlgorithm
 
 from sb3_xrl.shapley.generators import CACHED_FUNCTION
@@ -51,7 +52,9 @@ def run_all(
     shares = ([*(() if start else small), *items[start:stop]] for start, stop in itertools.pairwise(edges))
     # One pickle holds the engine and its items, so that what they share is still shared in the worker.
     parcels = (_pack((function, engine, share)) for share in shares)
-    answers = pool(n_jobs)(map(delayed(_work), parcels))
+    tasks = map(delayed(_work), parcels)
+    is_lazy = get_active_backend()[0].supports_return_generator
+    answers = pool(n_jobs)(tasks) if is_lazy else _in_rounds(tasks, n_workers)
     try:
         for results in answers:
             yield from results
@@ -65,6 +68,13 @@ def pool(n_jobs: int | None) -> Parallel:
     return Parallel(
         n_jobs, return_as="generator", batch_size=1, initializer=_end_with, initargs=(os.getpid(),)
     )
+
+
+def _in_rounds(tasks: Iterator[Any], n_workers: int) -> Generator[Any, None, None]:
+    """For a backend that gives all its answers at once, so that progress and checkpoints still keep up."""
+    with Parallel(n_workers, batch_size=1) as parallel:
+        while some := list(itertools.islice(tasks, 2 * n_workers)):
+            yield from parallel(some)
 
 
 def _end_with(owner: int) -> None:

@@ -51,6 +51,15 @@ def test_any_number_of_workers_gives_the_same_values():
         np.testing.assert_equal(vars(together), vars(alone))
 
 
+@pytest.mark.parametrize("backend", ["multiprocessing", "threading", "sequential"])
+def test_each_of_joblibs_backends_gives_the_same_values(backend):
+    team = ShapleyExplainer(Lottery(), lambda agent, _: int(np.random.random() < 0.9), 0)
+    alone, before = team.explain_episode(budget=96), np.random.get_state()
+    with joblib.parallel_config(backend=backend, n_jobs=2):
+        np.testing.assert_equal(vars(team.explain_episode(budget=96)), vars(alone))
+    np.testing.assert_equal(np.random.get_state(), before)
+
+
 def test_workers_that_lack_a_patched_class_are_found_out(monkeypatch):
     monkeypatch.setattr(Lottery, "earn", lambda self, working: 10 * self.draw())
     team = ShapleyExplainer(Lottery(), work, 0, n_jobs=2)
