@@ -12,21 +12,12 @@ from pettingzoo import ParallelEnv
 
 from sb3_xrl.agents.borrowing import package_of
 from sb3_xrl.agents.sampling import choose
+from sb3_xrl.presets import preset_for
 from sb3_xrl.shapley.generators import Ambient
-from sb3_xrl.shapley.lanes import Move
+from sb3_xrl.shapley.lanes import Move, SeparateLanes
 from sb3_xrl.shapley.policies import Actor, FunctionActor, Turn
 from sb3_xrl.shapley.simulation import layer_with, layers, simulate
 from sb3_xrl.shapley.snapshots import make_scratch
-
-# By the start of the environment's module. With continuous actions, each of these does nothing at 0.
-_NO_OPS = {
-    "mpe2.": 0,
-    "pettingzoo.sisl.pursuit.": 4,
-    "pettingzoo.sisl.multiwalker.": 0,
-    "pettingzoo.butterfly.knights_archers_zombies.": 5,
-    "pettingzoo.butterfly.pistonball.": 1,
-    "pettingzoo.butterfly.cooperative_pong.": 0,
-}
 
 
 class Fixed:
@@ -59,6 +50,22 @@ class Fixed:
 
 class KnownNoOp(Fixed):
     """The no-op of the environment inside the wrappers, which the user did not name."""
+
+
+class SilentNoOp(KnownNoOp):
+    """A speaker's no-op. Every action is also a word, so its message is switched off from its next action on."""
+
+    def act(self, turn: Turn, wanted: dict[int, np.ndarray]) -> list[Move]:
+        (lanes,) = wanted.values()
+        assert isinstance(turn.lanes, SeparateLanes), "A batch cannot silence a speaker. Pass absent=."
+        for lane in lanes.tolist():
+            self.set_silent(turn.lanes.simulations[lane].env, True)
+        return super().act(turn, wanted)
+
+    def set_silent(self, env: Any, is_silent: bool) -> None:
+        set_silent = preset_for(env).set_silent
+        assert set_silent is not None
+        set_silent(env.unwrapped, self._name, is_silent)
 
 
 class Random:
@@ -130,13 +137,15 @@ def make_absences(absent: Any, env: Any, members: Sequence[int]) -> dict[int, Ac
     if is_by_agent and (missing := [ids[agent] for agent in members if ids[agent] not in absent]):
         raise ValueError(f"absent has no entry for {missing}.")
     actors: dict[int, Actor] = {}
+    speakers = preset_for(env).speakers(env.unwrapped)
     for agent in members:
         name, space = ids[agent], env.action_space(ids[agent])
         rule = absent[name] if is_by_agent else absent
         if rule is None and layer_with(env, "set_absent") is not None:
             actors[agent] = SwitchedOff(space)
         elif rule is None:
-            actors[agent] = KnownNoOp(_known_no_op(env, name), name, space)
+            kind = SilentNoOp if name in speakers else KnownNoOp
+            actors[agent] = kind(_known_no_op(env, name), name, space)
         elif callable(rule):
             actors[agent] = FunctionActor(rule, ids)
         elif isinstance(rule, str) and rule == "random":
@@ -151,11 +160,11 @@ def make_absences(absent: Any, env: Any, members: Sequence[int]) -> dict[int, Ac
 
 
 def _known_no_op(env: Any, agent: Hashable) -> Any:
-    core = env.unwrapped
-    action = getattr(core, "noop_action", None)
-    for prefix, no_op in _NO_OPS.items():
-        if type(core).__module__.startswith(prefix):
-            action = no_op if isinstance(env.action_space(agent), spaces.Discrete) else 0.0
+    action = preset_for(env).no_op
+    if action is None:
+        action = getattr(env.unwrapped, "noop_action", None)
+    elif not isinstance(env.action_space(agent), spaces.Discrete):
+        action = 0
     if action is None or _fit(action, env.action_space(agent)) is None:
         raise _unknown_no_op(env)
     return action

@@ -95,6 +95,7 @@ class Episode:
     global_states: list[Any] = field(default_factory=list)
     frames: list[np.ndarray] = field(default_factory=list)
     is_in_sight: bool = False
+    way: Way = field(init=False)
 
     def play(
         self,
@@ -108,7 +109,7 @@ class Episode:
         """Play to the end with everyone present, pausing in each state in which someone chooses an action."""
         team, ambient = engine.team, engine.bench.ambient
         self.components |= dict.fromkeys(getattr(simulation.env.unwrapped, NAMES_ATTRIBUTE, ()))
-        self.is_in_sight = is_in_sight(way.name, simulation)
+        self.way, self.is_in_sight = way, is_in_sight(way.name, simulation)
         lanes = SeparateLanes([simulation], ambient, [None])
         recall = Recall(team, ambient)
         for step in engine.steps():

@@ -16,6 +16,7 @@ from sb3_xrl.agents.capture import Copier, environment_maker
 from sb3_xrl.agents.randomness import kept_global_random_state
 from sb3_xrl.basics.checks import whole_number
 from sb3_xrl.results import ShapleyValues
+from sb3_xrl.rewards.contract import NAMES_ATTRIBUTE
 from sb3_xrl.shapley.absence import check_known_no_ops
 from sb3_xrl.shapley.edits import Edits
 from sb3_xrl.shapley.episodes import WAYS, Episode, Ladder, play_episode, ways_for
@@ -30,6 +31,7 @@ from sb3_xrl.shapley.run import Run
 from sb3_xrl.shapley.sight import refuse_hidden_generators
 from sb3_xrl.shapley.snapshots import make_scratch
 from sb3_xrl.shapley.summaries import GlobalMean, local_fields
+from sb3_xrl.shapley.survey import Survey
 from sb3_xrl.shapley.team import Team
 
 Method = Literal["auto", "exact", "regression", "paired"]
@@ -51,7 +53,8 @@ class ShapleyExplainer:
         ``absent(agent, observation) -> action``, or a dict of these by agent. By default, the environment's
         ``set_absent`` or ``noop_action``, or the no-op of a known environment.
     :param players: who gets credit: a list of agents, in which a list makes one player of several, or a dict
-        from names to such entries. By default every agent. The others always follow their policy.
+        from names to such entries. By default every agent, or one side of a known environment that has opposed
+        sides; elsewhere, opposed rewards are an error. The others always follow their policy.
     :param reward: the team's reward at each step: the ``"mean"`` or the ``"sum"`` over the players' agents, one
         agent's id, or a function of the dict of all agents' rewards
     :param deterministic: whether models take their likeliest action, or sample
@@ -110,11 +113,12 @@ class ShapleyExplainer:
         check_known_no_ops(self.env, self._team.absences, self._make, ambient)
         self._trial: Ladder | None = None
         self._are_inputs_checked = False
+        self._surveys: dict[str, Survey] = {}
         self._settings = {
             "environment": str(self.env),
             "policy": _describe(policy),
             "absent": _describe(absent),
-            "players": _describe(players),
+            "players": _describe(self.players if players is None else players),
             "reward": _describe(reward),
             "deterministic": bool(deterministic),
         }
@@ -246,14 +250,15 @@ class ShapleyExplainer:
                 own_seeds = seeds[len(mean) :][: len(episodes)].tolist()
                 for estimates in run.estimate(episodes, own_seeds, share=1 / n_episodes):
                     mean.add_episode(estimates)
+                fields = mean.fields(run.known_jump) if tolerance or len(mean) == n_episodes else {}
                 if (
                     tolerance
                     and len(mean) >= _EPISODES_BEFORE_STOPPING
-                    and 0 < mean.fields()["stderr"].max() <= tolerance
+                    and fields["stderr"].max() <= tolerance
                 ):
                     break
         run.settings["episode_seeds"] = seeds[: len(mean)].tolist()
-        return run.result("global", ladder.ways[0].name, **mean.fields())
+        return run.result("global", ladder.ways[0].name, **fields)
 
     def _run(
         self,
@@ -288,7 +293,17 @@ class ShapleyExplainer:
             "tolerance": tolerance,
             "seed": seed,
         }
-        return Run(engine, plan, self._settings | own | more, self.n_jobs)
+        if scope == "state" and self._live.start:
+            options = self._live.start.options
+        return Run(engine, plan, self._settings | own | more, self.n_jobs, self._survey(options))
+
+    def _survey(self, options: dict | None) -> Survey:
+        """The last call's survey, unless the environment may have changed."""
+        survey = Survey(options, tuple(getattr(self.env.unwrapped, NAMES_ATTRIBUTE, ())))
+        key = repr(_describe(options))
+        if self._edits.are_any or key not in self._surveys:
+            self._surveys = {key: survey}
+        return self._surveys[key]
 
     def _engine(self, make: Callable[..., Any]) -> Engine:
         turns_per_step = len(self._team.ids) if isinstance(self.env, AECEnv) else 1

@@ -94,7 +94,7 @@ class SeparateLanes:
         components: tuple[str, ...] = (),
         paid: Sequence[int] = (),
     ) -> None:
-        self._simulations, self._ambient, self._watched = simulations, ambient, watched
+        self.simulations, self._ambient, self._watched = simulations, ambient, watched
         self._columns = {name: column for column, name in enumerate(components, start=1)}
         self._paid = paid if components else ()
         self._n_agents = len(simulations[0].ids)
@@ -105,17 +105,17 @@ class SeparateLanes:
         return not self._running
 
     def due(self) -> np.ndarray:
-        due = np.zeros((len(self._simulations), self._n_agents), dtype=bool)
+        due = np.zeros((len(self.simulations), self._n_agents), dtype=bool)
         due.flat[
-            [lane * self._n_agents + a for lane in self._running for a in self._simulations[lane].due]
+            [lane * self._n_agents + a for lane in self._running for a in self.simulations[lane].due]
         ] = True
         return due
 
     def observations(self, agent: int, lanes: np.ndarray) -> list[Any]:
-        return [self._simulations[lane].observations[agent] for lane in lanes.tolist()]
+        return [self.simulations[lane].observations[agent] for lane in lanes.tolist()]
 
     def masks(self, agent: int, lanes: np.ndarray) -> np.ndarray | None:
-        masks = [self._simulations[lane].masks.get(agent) for lane in lanes.tolist()]
+        masks = [self.simulations[lane].masks.get(agent) for lane in lanes.tolist()]
         if all(mask is None for mask in masks):
             return None
         flat = [np.concatenate(mask) if isinstance(mask, tuple) else mask for mask in masks]
@@ -125,10 +125,10 @@ class SeparateLanes:
         return legal | ~legal.any(axis=1, keepdims=True)
 
     def step(self, moves: list[Move], seeds: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        actions, stepped = actions_by_lane(moves, len(self._simulations)), self._running
+        actions, stepped = actions_by_lane(moves, len(self.simulations)), self._running
         rewards = np.zeros((len(stepped), self._n_agents, 1 + len(self._columns)))
         for row, lane in enumerate(stepped):
-            simulation = self._simulations[lane]
+            simulation = self.simulations[lane]
             if self._ambient.in_use:
                 self._ambient.reseed(int(seeds[lane]))
             simulation.step(actions[lane], self._watched[lane])
@@ -136,7 +136,7 @@ class SeparateLanes:
                 rewards[row, agent, 0] = reward
             for agent in self._paid:
                 self._read_components(simulation, agent, rewards[row, agent])
-        self._running = [lane for lane in stepped if not self._simulations[lane].is_over]
+        self._running = [lane for lane in stepped if not self.simulations[lane].is_over]
         return np.array(stepped), rewards
 
     def _read_components(self, simulation: Simulation, agent: int, into: np.ndarray) -> None:

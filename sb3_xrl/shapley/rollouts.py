@@ -102,23 +102,40 @@ class Engine:
             "would be wrong. Give the environment a time limit, or pass a larger max_steps to ShapleyExplainer."
         )
 
+    def slot(self, lane: int) -> Slot:
+        self._slots += [Slot() for _ in range(lane + 1 - len(self._slots))]
+        return self._slots[lane]
+
     def restore(self, state: State, lane: int) -> tuple[Simulation, list[Any]]:
         """A scratch simulation in this state, good until the lane is used again, and its generators."""
-        self._slots += [Slot() for _ in range(lane + 1 - len(self._slots))]
-        simulation, found = state.snapshot.restore(self._slots[lane], self.bench)
+        simulation, found = state.snapshot.restore(self.slot(lane), self.bench)
+        for speaker in self.team.speakers:  # an environment's own set_state knows nothing of this
+            speaker.set_silent(simulation.env, False)
         return CycleSimulation(simulation) if state.is_lean else simulation, found
 
     def make_batch(self, states: Sequence[State], rngs: Sequence[Any], present: np.ndarray) -> Batch:
         absent = self.team.switched_off & ~present
         return self.batch_maker.make_batch([state.snapshot.state for state in states], rngs, absent)
 
+    def step_rewards(self, unit: Unit) -> list[np.ndarray]:
+        """Each rollout's rewards, (steps, agents, columns), for at most ``max_steps``."""
+        log: list[tuple[np.ndarray, np.ndarray]] = []
+        self._play(unit, log)
+        lanes, rewards = map(np.concatenate, zip(*log, strict=True))
+        return [rewards[lanes == lane] for lane in range(len(unit.seeds))]
+
     def roll_out(self, unit: Unit) -> Payoffs:
         """The columns are the team's return, its components, and last the team's ``gap``."""
+        return self._play(unit, None)
+
+    def _play(self, unit: Unit, log: list[Any] | None) -> Payoffs:
+        """:param log: is given each step's lanes and their rewards"""
         ambient = self.bench.ambient
         try:
             # Each failure finds one more shared generator in use.
-            while (payoffs := self._try(unit)) is None:
-                pass
+            while (payoffs := self._try(unit, log)) is None:
+                if log:
+                    log.clear()
         finally:
             ambient.in_use = []
         if not np.isfinite(payoffs.values).all():
@@ -127,12 +144,12 @@ class Engine:
             )
         return payoffs
 
-    def _try(self, unit: Unit) -> Payoffs | None:
+    def _try(self, unit: Unit, log: list[Any] | None) -> Payoffs | None:
         team, ambient, n_lanes = self.team, self.bench.ambient, len(unit.seeds)
         present = team.present(unit.coalitions)
         sampled = np.full(n_lanes, bool(ambient.in_use))
         is_batch = isinstance(unit.states[0].snapshot, BatchState)
-        if is_batch and team.idle_actions is not None and not ambient.in_use:
+        if is_batch and team.idle_actions is not None and not ambient.in_use and log is None:
             return self._try_directly(unit, present)
         lanes, has_drawn = (self._open_batch if is_batch else self._open_separate)(unit, present)
         ambient.reseed(int(unit.seeds[0]))
@@ -148,10 +165,12 @@ class Engine:
             if (step == 1 or lanes.is_over) and (drawn := ambient.moved_from(idle)):
                 ambient.in_use += drawn
                 return None
-            if lanes.is_over:
+            if lanes.is_over or (log and step == self.max_steps * self.turns_per_step):
                 break
             turn = Turn(lanes, noise.mix(unit.seeds, step), memory, sampled, ambient)
             stepped, rewards = lanes.step(team.act(turn, present, latest), turn.seeds)
+            if log is not None:
+                log.append((stepped, rewards))
             returns[stepped] += team.earn(rewards)
             own[stepped] += rewards[..., 0]
             if team.has_imitators and self.turns_per_step == 1:  # agents that act together copy the same step

@@ -20,6 +20,7 @@ from sb3_xrl.shapley.estimators.errors import unseen_error
 from sb3_xrl.shapley.record import digest
 from sb3_xrl.shapley.rollouts import Engine
 from sb3_xrl.shapley.scheduler import Job, Scheduler
+from sb3_xrl.shapley.survey import Survey
 
 _BAR = "{desc}: {percentage:3.0f}%|{bar}| [{elapsed}<{remaining}]"
 _ROUNDING = 1e-6  # rewards may be float32
@@ -28,7 +29,10 @@ _ROUNDING = 1e-6  # rewards may be float32
 class Run:
     """:param settings: what the result records, and what a checkpoint must match"""
 
-    def __init__(self, engine: Engine, plan: Plan, settings: dict[str, Any], n_jobs: int | None) -> None:
+    def __init__(
+        self, engine: Engine, plan: Plan, settings: dict[str, Any], n_jobs: int | None, survey: Survey
+    ) -> None:
+        self._survey = survey
         self.engine, self.plan, self.settings, self._n_jobs = engine, plan, settings, n_jobs
         self._components: dict[str, None] = {}
         self._methods: set[str] = set()
@@ -50,7 +54,7 @@ class Run:
             def advance(share: float) -> None:
                 bar.update(min(share, 1 - bar.n))
 
-            self._scheduler = Scheduler(self.engine, self.plan, self._n_jobs, store, advance)
+            self._scheduler = Scheduler(self.engine, self.plan, self._n_jobs, store, advance, self.known_jump)
             yield self
             advance(1)
 
@@ -61,7 +65,10 @@ class Run:
 
         :param share: each episode's part of the progress bar
         """
-        jobs = []
+        self._way, jobs = episodes[0].way, []
+        rewards = np.concatenate([episode.rewards(self.engine.team) for episode in episodes])
+        if not rewards.any() or np.ptp(rewards, axis=1).any():  # not plainly one shared reward
+            self._survey.check_sides(self.engine, self._way)
         for episode, seed in zip(episodes, seeds, strict=True):
             jobs += [
                 Job(state, (seed, state.step, 1), share / len(episode.states)) for state in episode.states
@@ -71,9 +78,15 @@ class Run:
         self._methods |= {each.method for each in estimates}
         self._n_rollouts += sum(each.n_rollouts for each in estimates)
         self._is_exact &= all(each.exact for each in estimates) and all(e.is_in_sight for e in episodes)
-        self._refuse_opposed_sides()
+        if self.engine.team.is_assumed and self._scheduler.sizes[1]:  # the agents' returns differed
+            self._survey.check_sides(self.engine, self._way)
+            self._refuse_constant_sum()
         remaining = map(self._with_known_errors, estimates)
         return [[next(remaining) for _ in episode.states] for episode in episodes]
+
+    def known_jump(self) -> np.ndarray:
+        """The size of a rare reward that the team can earn, in each column of the estimates so far."""
+        return self._survey.jump_sizes(self.engine, self._way, self.plan.budget, tuple(self._components))
 
     def result(
         self, scope: Literal["state", "episode", "global"], restore: str, **fields: Any
@@ -104,7 +117,7 @@ class Run:
         error = unseen_error(self._scheduler.sizes[0], estimate.n_rollouts, self.plan.n_players)
         return estimate._replace(stderr=np.full_like(estimate.stderr, error))
 
-    def _refuse_opposed_sides(self) -> None:
+    def _refuse_constant_sum(self) -> None:
         team, scheduler = self.engine.team, self._scheduler
         is_zero_sum = scheduler.sizes[0] < _ROUNDING * scheduler.sizes[1]
         # In a single state, a true team too may be sure of its return, whoever ends up with it.

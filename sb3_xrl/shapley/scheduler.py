@@ -36,9 +36,10 @@ class Scheduler:
         n_jobs: int | None,
         checkpoint: Checkpoint | None,
         advance: Callable[[float], object],
+        known_jump: Callable[[], np.ndarray],
     ) -> None:
         self._engine, self._plan, self._n_jobs = engine, plan, n_jobs
-        self._checkpoint, self._advance = checkpoint, advance
+        self._checkpoint, self._advance, self._known_jump = checkpoint, advance, known_jump
         self._n_units = 0
         self._unshown = np.zeros(0)
         self._is_confirmed = self._workers_agree = False
@@ -52,7 +53,7 @@ class Scheduler:
         return [estimate for window in windows for estimate in self._estimate_together(window, components)]
 
     def _estimate_together(self, jobs: list[Job], components: tuple[str, ...]) -> list[Estimate]:
-        estimators = [self._plan.start(np.random.default_rng(job.seed)) for job in jobs]
+        estimators = [self._plan.start(np.random.default_rng(job.seed), self._known_jump) for job in jobs]
         requests = {index: next(estimator) for index, estimator in enumerate(estimators)}
         estimates: dict[int, Estimate] = {}
         self._unshown = np.array([job.weight for job in jobs], dtype=float)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -32,8 +32,6 @@ class GlobalMean:
         self._sums: list[np.ndarray] = []
         self._ends: list[np.ndarray] = []
         self._lengths: list[int] = []
-        # The least that one state's rollouts may have missed; NaN while no state has known errors.
-        self._unseen, self._is_sampled = np.nan, False
 
     def __len__(self) -> int:
         return len(self._lengths)
@@ -42,11 +40,9 @@ class GlobalMean:
         self._sums.append(np.sum([each.values for each in estimates], axis=0))
         self._ends.append(np.sum([(each.baseline, each.total) for each in estimates], axis=0))
         self._lengths.append(len(estimates))
-        sampled = [each.stderr[:, 0].min() for each in estimates if not each.exact]
-        self._is_sampled |= bool(sampled)
-        self._unseen = np.fmax.reduce([self._unseen, *sampled])
 
-    def fields(self) -> dict[str, Any]:
+    def fields(self, known_jump: Callable[[], np.ndarray]) -> dict[str, Any]:
+        """:param known_jump: gives the size of a rare reward in each column, which these episodes may lack"""
         # A component that first appears in a later episode was 0 before.
         width = self._sums[-1].shape[1]
         sums = np.array([np.pad(each, ((0, 0), (0, width - each.shape[1]))) for each in self._sums])
@@ -56,9 +52,14 @@ class GlobalMean:
         if count > 1:
             # A jackknife, since the mean is a ratio when episodes differ in length.
             without_one = (sums.sum(axis=0) - sums) / (lengths.sum() - lengths)[:, None, None]
-            stderr = Spread.jackknife(without_one).stderr(np.abs(values).max(axis=0))
-            if self._is_sampled:  # episodes that agree do not prove that their rollouts missed nothing
-                stderr = np.where(stderr > 0, stderr, self._unseen / lengths.sum())
+            spread = Spread.jackknife(without_one, 1 / count)
+            stderr = spread.stderr(np.abs(values).max(axis=0))
+            # Episodes that all agree say nothing of how far another may differ.
+            stderr[stderr == 0] = np.nan
+            if not np.isnan(stderr).all():
+                # The episodes already vary by half their range. A rare reward may reach further.
+                beyond = known_jump() - np.ptp(sums / lengths[:, None, None], axis=0) / 2
+                stderr = np.maximum(stderr, spread.least_stderr(beyond))
         baseline, total = np.sum(self._ends, axis=0) / lengths.sum()
         margin = stdtrit(count - 1, 0.975) * stderr[:, 0]
         return _split_columns(values, stderr) | {"margin": margin, "baseline": baseline, "total": total}

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from sb3_xrl.shapley.absence import Fixed, SwitchedOff, Teammate, make_absences
+from sb3_xrl.presets import preset_for
+from sb3_xrl.shapley.absence import Fixed, SilentNoOp, SwitchedOff, Teammate, make_absences
 from sb3_xrl.shapley.lanes import Move, actions_by_lane
 from sb3_xrl.shapley.policies import Actor, BatchActor, Memory, ModelActor, Turn, make_policies
 
@@ -27,6 +28,11 @@ class Team:
         components: bool,
     ) -> None:
         self.ids: list[Hashable] = list(env.possible_agents)
+        # Whether all agents' rewards are averaged though neither the user nor a preset said that they are a team.
+        self.is_assumed = False
+        if players is None and reward in ("mean", "sum"):
+            players = [agent for agent in preset_for(env).team(env.unwrapped) if agent in self.ids] or None
+            self.is_assumed = players is None and reward == "mean" and len(self.ids) > 1
         groups = _groups(players, self.ids)
         self.players = tuple(groups)
         self._membership = np.array([[agent in group for agent in self.ids] for group in groups.values()])
@@ -36,6 +42,7 @@ class Team:
         self.switched_off = np.array(
             [isinstance(self.absences.get(a), SwitchedOff) for a in range(len(self.ids))]
         )
+        self.speakers = [actor for actor in self.absences.values() if isinstance(actor, SilentNoOp)]
         self.has_imitators = any(isinstance(actor, Teammate) for actor in self.absences.values())
         self._always_watched = np.array(
             [

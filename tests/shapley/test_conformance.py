@@ -93,10 +93,10 @@ CASES = {
         hashing_policy({"speaker_0": 3, "listener_0": 5}),
         0,
         2,
-        {},
+        {"absent": 0},
         "capture",
     ),
-    "simple_speaker_listener, padded": (padded_speakers, hashing_policy(5), 0, 2, {}, "capture"),
+    "simple_speaker_listener, padded": (padded_speakers, hashing_policy(5), 0, 2, {"absent": 0}, "capture"),
     "pursuit": (pursuit, hashing_policy(4), 4, 2, {}, "capture"),
     "knights_archers_zombies": (zombies, defend, 5, 2, {}, "capture"),
     "pistonball": (

@@ -297,7 +297,7 @@ def test_opponents_are_not_averaged_to_zero():
     def first_free(agent, observation):
         return int(np.flatnonzero(observation["action_mask"])[0])
 
-    with pytest.raises(ValueError, match=r"rewards cancel.*players=\['player_1'\]"):
-        ShapleyExplainer(tictactoe_v3.env(), first_free, "random").explain_episode(budget=8)
+    side = ShapleyExplainer(tictactoe_v3.env(), first_free, "random").explain_episode(budget=8)
+    assert (side.players, side.total[0]) == (("player_1",), 1)
     team = ShapleyExplainer(tictactoe_v3.env(), first_free, "random", reward="player_1")
     assert team.explain_episode(budget=8).total[0] == 1

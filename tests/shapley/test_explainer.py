@@ -183,7 +183,7 @@ def test_a_turn_based_game_in_parallel_form():
 
 
 def test_an_illegal_no_op_is_refused():
-    team = started(connect_four_v3.env(), hashing_policy(7))
+    team = started(connect_four_v3.env(), hashing_policy(7), reward="player_0")
     with pytest.raises(ValueError, match="illegal"):
         team.explain()
 

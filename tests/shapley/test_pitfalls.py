@@ -1,7 +1,6 @@
 """What the libraries around us really do, each of which could give a wrong value without an error."""
 
 import copy
-import importlib
 import random
 import threading
 
@@ -250,10 +249,3 @@ def test_the_users_environment_still_renders(as_factory):
     np.testing.assert_array_equal(team.render(), before)
     np.testing.assert_array_equal(result.frames[1], before)
     assert (len(result.frames), result.fps) == (4, 10)
-
-
-def test_the_no_op_table_names_modules_that_exist():
-    from sb3_xrl.shapley.absence import _NO_OPS
-
-    for prefix in _NO_OPS:
-        assert importlib.import_module(prefix.rstrip(".")).__name__ == prefix.rstrip(".")

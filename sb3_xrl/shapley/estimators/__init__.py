@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from sb3_xrl.shapley.estimators.exact import exact
-from sb3_xrl.shapley.estimators.game import Estimate, Estimator, Payoffs, Request
+from sb3_xrl.shapley.estimators.game import Estimate, Estimator, Payoffs, Reach, Request
 from sb3_xrl.shapley.estimators.paired import paired
 from sb3_xrl.shapley.estimators.regression import least_budget, regression
 
@@ -70,13 +70,16 @@ class Plan:
             method = "exact" if can_repeat or budget < least["regression"] else "regression"
         return cls(n_players, method, int(budget), tolerance)
 
-    def start(self, rng: np.random.Generator) -> Estimator:
-        return _ESTIMATORS[self.method](self.n_players, self.budget, self.tolerance, rng)
+    def start(self, rng: np.random.Generator, known_jump: Callable[[], np.ndarray | float]) -> Estimator:
+        """:param known_jump: see :class:`Reach`; not called if the game is solved exactly"""
+        return _ESTIMATORS[self.method](self.n_players, self.budget, self.tolerance, Reach(known_jump), rng)
 
 
-def estimate(game: Callable[[Request], Payoffs], plan: Plan, seed: int = 0) -> Estimate:
-    """Run a plan on one game."""
-    estimator = plan.start(np.random.default_rng(seed))
+def estimate(
+    game: Callable[[Request], Payoffs], plan: Plan, seed: int = 0, known_jump: float = 0.0
+) -> Estimate:
+    """Run a plan on one game, which may be known to pay a rare reward of some size."""
+    estimator = plan.start(np.random.default_rng(seed), lambda: known_jump)
     request = next(estimator)
     while True:
         payoffs = game(request)

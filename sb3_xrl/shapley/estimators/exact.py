@@ -14,7 +14,7 @@ from collections.abc import Generator
 import numpy as np
 from scipy.special import comb
 
-from sb3_xrl.shapley.estimators.errors import ROUNDING, Spread
+from sb3_xrl.shapley.estimators.errors import ROUNDING, Moments, Spread
 from sb3_xrl.shapley.estimators.game import (
     ROUND_LIMIT,
     SEEDS_BEFORE_STOPPING,
@@ -22,7 +22,6 @@ from sb3_xrl.shapley.estimators.game import (
     Payoffs,
     Reach,
     Request,
-    RunningMean,
     allocate,
     draw_seeds,
     is_precise,
@@ -79,7 +78,7 @@ class Blocks:
         self.design, self._first = design, first
         self._played = design.any(axis=1) & first.sampled
         self.costs = self._played.sum(axis=1)
-        self.means = [RunningMean() for _ in design]
+        self.means = [Moments() for _ in design]
 
     def play(
         self, counts: np.ndarray, reach: Reach, rng: np.random.Generator
@@ -108,13 +107,18 @@ class Blocks:
 
     @property
     def spread(self) -> Spread:
-        squares, fourths, counts = Spread.join([mean.spread for mean in self.means])
-        return Spread(squares[:, :-2], fourths[:, :-2], counts)
+        # A jump moves a value most if it comes in just the coalitions with the player, or just those without.
+        weights = self.design[:, :-2] * self._played[:, None]
+        most = np.maximum(weights.clip(min=0).sum(axis=2), -weights.clip(max=0).sum(axis=2)).max(axis=1)
+        squares, fourths, *rest = Spread.join(list(map(Moments.spread, self.means, most)))
+        return Spread(squares[:, :-2], fourths[:, :-2], *rest)
 
 
-def exact(n_players: int, budget: int, tolerance: float | None, rng: np.random.Generator) -> Estimator:
+def exact(
+    n_players: int, budget: int, tolerance: float | None, reach: Reach, rng: np.random.Generator
+) -> Estimator:
     """Enumerate once, and again under new seeds for as long as the payoffs depend on chance."""
-    coalitions, reach = all_coalitions(n_players), Reach()
+    coalitions = all_coalitions(n_players)
     first = yield Request(coalitions, draw_seeds(rng, 1).repeat(len(coalitions)))
     reach.add(first.values)
     if not (cost := int(first.sampled.sum())):

@@ -6,13 +6,13 @@ An estimator is a generator: it yields a :class:`Request`, is sent the :class:`P
 
 from __future__ import annotations
 
-from collections.abc import Generator
+from collections.abc import Callable, Generator
 from typing import NamedTuple
 
 import numpy as np
 from scipy.special import stdtrit
 
-from sb3_xrl.shapley.estimators.errors import ROUNDING, Spread, unseen_error
+from sb3_xrl.shapley.estimators.errors import ROUNDING, Moments, Spread, unseen_error
 
 # No round of sampling asks for more than this, so memory does not grow with the budget.
 ROUND_LIMIT = 4096
@@ -71,19 +71,25 @@ def is_precise(spread: Spread, reach: Reach, n_seeds: int, tolerance: float | No
     """Whether sampling may stop. Samples that are all equal say nothing of a rare event, so they never stop it."""
     if tolerance is None or n_seeds < SEEDS_BEFORE_STOPPING:
         return False
-    return 0 < spread.stderr(reach.size)[:, 0].max() <= tolerance
+    return (
+        0 < spread.stderr(reach.size)[:, 0].max() <= tolerance and reach.least_stderr(spread)[0] <= tolerance
+    )
 
 
 class Reach:
-    """How many payoffs there were, and how far they reached in each column."""
+    """How many payoffs there were, and how far they reached in each column.
 
-    def __init__(self) -> None:
-        self.count = 0
+    :param known_jump: gives the size of a rare reward that the game can pay, though these payoffs may lack it
+    """
+
+    def __init__(self, known_jump: Callable[[], np.ndarray | float]) -> None:
+        self.count, self._known_jump, self._moments = 0, known_jump, Moments()
         self._low, self._high = np.array(np.inf), np.array(-np.inf)
 
     def add(self, payoffs: np.ndarray) -> np.ndarray:
         """Note the payoffs, and hand them on."""
         self.count += len(payoffs)
+        self._moments.add(payoffs)
         self._low = np.minimum(self._low, payoffs.min(axis=0))
         self._high = np.maximum(self._high, payoffs.max(axis=0))
         return payoffs
@@ -91,6 +97,10 @@ class Reach:
     @property
     def size(self) -> np.ndarray:
         return np.maximum(self._high, -self._low)
+
+    def least_stderr(self, spread: Spread) -> np.ndarray:
+        jump = np.maximum(self._moments.jump, self._known_jump())
+        return spread.least_stderr(jump * (jump > ROUNDING * self.size))
 
     def conclude(
         self, method: str, values: np.ndarray, spread: Spread | None, baseline: float, total: float
@@ -104,6 +114,9 @@ class Reach:
             events = np.where(widths > ROUNDING * size, widths, size)
             events = np.where(events > 0, events, events.max()) * (spread.counts.max() > 1)
             stderr = np.where(stderr > 0, stderr, unseen_error(events, self.count, n_players))
+            if spread.counts.max() > 1:
+                least = self.least_stderr(spread)
+                stderr = np.where(least > 0, np.fmax(stderr, least), stderr)
         return Estimate(
             values, stderr, dof, float(baseline), float(total), self.count, spread is None, method
         )
@@ -134,37 +147,3 @@ def round_size(done: int, left: int, cost: int, tolerance: float | None) -> int:
     """How many more samples of ``cost`` rollouts to take before looking at the errors again."""
     wanted = left if tolerance is None else max(SEEDS_BEFORE_STOPPING - done, done // 2)
     return min(wanted, left, max(1, ROUND_LIMIT // cost))
-
-
-class RunningMean:
-    """The mean of independent samples and its error, in constant memory."""
-
-    def __init__(self) -> None:
-        self.count = 0
-        # Sums of the first four powers of the differences from the first sample, so that equal samples give 0.
-        self._origin = self._sums = np.zeros(())
-
-    def add(self, samples: np.ndarray) -> None:
-        if not len(samples):
-            return
-        if not self.count:
-            self._origin = samples[0].copy()
-        first = samples - self._origin
-        second = first * first
-        self.count += len(samples)
-        self._sums = self._sums + np.array([first, second, first * second, second * second]).sum(axis=1)
-
-    @property
-    def mean(self) -> np.ndarray:
-        return self._origin + self._sums[0] / self.count
-
-    @property
-    def spread(self) -> Spread:
-        """The mean as one stratum."""
-        count, (first, second, third, fourth) = self.count, self._sums
-        shift, pairs = first / count, max(count * (count - 1), 1)
-        squares = second - shift * first
-        fourths = fourth - shift * (4 * third - shift * (6 * second - 3 * shift * first))
-        return Spread(
-            np.maximum(squares, 0)[None] / pairs, np.maximum(fourths, 0)[None] / pairs**2, np.array([count])
-        )

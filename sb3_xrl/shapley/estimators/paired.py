@@ -4,22 +4,23 @@ from __future__ import annotations
 
 import numpy as np
 
+from sb3_xrl.shapley.estimators.errors import Moments
 from sb3_xrl.shapley.estimators.game import (
     Estimator,
     Reach,
     Request,
-    RunningMean,
     draw_seeds,
     is_precise,
     round_size,
 )
 
 
-def paired(n_players: int, budget: int, tolerance: float | None, rng: np.random.Generator) -> Estimator:
+def paired(
+    n_players: int, budget: int, tolerance: float | None, reach: Reach, rng: np.random.Generator
+) -> Estimator:
     """For each player, average M = budget // (2 n) marginal contributions, each from two rollouts of one seed."""
     cost = 2 * n_players
-    marginals, baseline, total = RunningMean(), RunningMean(), RunningMean()
-    reach = Reach()
+    marginals, baseline, total = Moments(), Moments(), Moments()
     while count := round_size(marginals.count, budget // cost - marginals.count, cost, tolerance):
         # Those who precede a player in a random order are a coalition drawn with Shapley's weights.
         places = rng.random((count, n_players, n_players))
@@ -30,11 +31,13 @@ def paired(n_players: int, budget: int, tolerance: float | None, rng: np.random.
         marginals.add((payoffs[1::2] - payoffs[::2]).reshape(count, n_players, -1))
         baseline.add(payoffs[~coalitions.any(axis=1), 0])
         total.add(payoffs[coalitions.all(axis=1), 0])
-        if is_precise(marginals.spread, reach, marginals.count, tolerance):
+        if is_precise(marginals.spread(), reach, marginals.count, tolerance):
             break
     # The algorithm has no use for the empty and the full coalition, but the result reports them.
     for end, present in ((baseline, False), (total, True)):
         if not end.count:
             payoffs = (yield Request(np.full((1, n_players), present), draw_seeds(rng, 1))).values
             end.add(reach.add(payoffs)[:, 0])
-    return reach.conclude("paired", marginals.mean, marginals.spread, float(baseline.mean), float(total.mean))
+    return reach.conclude(
+        "paired", marginals.mean, marginals.spread(), float(baseline.mean), float(total.mean)
+    )

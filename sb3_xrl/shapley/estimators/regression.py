@@ -43,9 +43,11 @@ def least_budget(n_players: int) -> int:
     return 8 * n_players
 
 
-def regression(n_players: int, budget: int, tolerance: float | None, rng: np.random.Generator) -> Estimator:
+def regression(
+    n_players: int, budget: int, tolerance: float | None, reach: Reach, rng: np.random.Generator
+) -> Estimator:
     """Enumerate the sizes that are cheap and free of chance, and sample the rest where the error is largest."""
-    ends, reach = Ends(n_players), Reach()
+    ends = Ends(n_players)
     first = yield Request(ends.draw(1, rng), draw_seeds(rng, 1).repeat(2))
     total, baseline = reach.add(first.values)
     known = np.zeros((n_players + 1, n_players + 1 + len(total)))
@@ -159,5 +161,5 @@ def _fit(known: np.ndarray, strata: list[Stratum]) -> tuple[np.ndarray, Spread |
         else:
             others = _solve(equations - stratum.mean() + others)
             bias += np.tensordot(1 - stratum.group_shares(), others - slopes, axes=1)
-        spreads.append(Spread.jackknife(others))
+        spreads.append(Spread.jackknife(others, stratum.leverage))
     return slopes - bias, Spread.join(spreads) if spreads else None

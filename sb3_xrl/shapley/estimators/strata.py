@@ -40,6 +40,11 @@ class Stratum:
         """The coalitions of ``count`` blocks."""
         raise NotImplementedError
 
+    @property
+    def leverage(self) -> float:
+        """The most that a jump of 1 in one payoff moves a value."""
+        raise NotImplementedError
+
     def add(self, coalitions: np.ndarray, payoffs: np.ndarray, weight: float) -> None:
         """Add a round of blocks, which together have this weight."""
         left, right = self._factors(coalitions, payoffs)
@@ -74,6 +79,10 @@ class Ends(Stratum):
     def __init__(self, n_players: int) -> None:
         super().__init__(n_players, cost=2, prior=2 / n_players)
 
+    @property
+    def leverage(self) -> float:
+        return 1 / (self.n_players * self.count)
+
     def draw(self, count: int, rng: np.random.Generator) -> np.ndarray:
         return beside_complements(np.ones((count, self.n_players), dtype=bool))
 
@@ -91,6 +100,11 @@ class Band(Stratum):
     def __init__(self, n_players: int, sizes: np.ndarray, weights: np.ndarray, cost: int) -> None:
         super().__init__(n_players, cost, prior=float((weights / np.sqrt(sizes * (n_players - sizes))).sum()))
         self.sizes, self.weights = sizes, weights
+
+    @property
+    def leverage(self) -> float:
+        # Each size has 1 / n of a player's value, which rests on the size / n of its rollouts that hold the player.
+        return self.weights.sum() / (self.sizes[0] * self.count * self.cost)
 
     def _factors(self, coalitions: np.ndarray, payoffs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         blocks = self._blocks(coalitions, payoffs)

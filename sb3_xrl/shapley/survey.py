@@ -1,0 +1,115 @@
+"""A survey of the rewards of many episodes, for what the rollouts of a few states cannot show."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from sb3_xrl.shapley.episodes import Way, take_state
+from sb3_xrl.shapley.estimators.errors import Moments
+from sb3_xrl.shapley.rollouts import Engine, Unit
+from sb3_xrl.shapley.snapshots import Start
+
+_EPISODES_FOR_JUMPS, _EPISODES_FOR_SIDES = 128, 64
+_AT_A_TIME, _AT_A_TIME_IN_A_BATCH = 32, 128
+# Two agents are opposed if this share of their squared rewards cancels, with evidence of this many standard errors.
+_CANCELLING, _EVIDENCE = 0.5, 3
+
+
+class Survey:
+    """Plays episodes from new resets when it is first asked, and keeps what they showed.
+
+    :param options: for their ``reset``
+    :param declared: the names of the reward's components, if the environment lists them
+    """
+
+    def __init__(self, options: dict | None, declared: tuple[str, ...]) -> None:
+        self._options, self._declared = copy.deepcopy(options), declared
+        self._jumps: dict[tuple[int, tuple[str, ...]], np.ndarray] = {}
+        self._is_one_team = False
+
+    def jump_sizes(self, engine: Engine, way: Way, budget: int, components: tuple[str, ...]) -> np.ndarray:
+        """The size of the team's rare rewards, such as a catch: in all, and then in each component."""
+        # Without a list of them, other episodes may pay other components. Each then gets the size of the whole.
+        key = min(budget, _EPISODES_FOR_JUMPS), components if components == self._declared else ()
+        if key not in self._jumps:
+            moments = Moments()
+            for rewards in _episodes(engine, way, self._options, *key):
+                moments.add(engine.team.earn(rewards))
+            self._jumps[key] = moments.jump if moments.count else np.zeros(1)
+        return self._jumps[key]
+
+    def check_sides(self, engine: Engine, way: Way) -> None:
+        """Raise if all agents were assumed to be one team, and one's gains are another's losses."""
+        if self._is_one_team or not engine.team.is_assumed:
+            return
+        episodes = _episodes(engine, way, self._options, _EPISODES_FOR_SIDES, ())
+        if pair := opposed_pair([rewards[..., 0] for rewards in episodes]):
+            one, other = (engine.team.ids[agent] for agent in pair)
+            raise ValueError(
+                f"{one!r} and {other!r} are opponents: in trial episodes, one lost when the other gained. Their "
+                "rewards cancel in the mean, which is then nobody's goal. Pass players= with the agents of one "
+                f"side, as in players=[{one!r}], or with all agents if they are one team (on the command line, "
+                "--player)."
+            )
+        self._is_one_team = True
+
+
+def opposed_pair(episodes: list[np.ndarray]) -> tuple[int, int] | None:
+    """Two agents whose rewards cancel at the steps at which one of them is paid something unusual.
+
+    They must cancel as they are, since merely missing what a teammate took is no loss. They must also cancel as
+    differences from the usual, since a steady cost to one agent is no loss from another's gain.
+
+    :param episodes: the rewards of each, (steps, agents)
+    """
+    if not episodes:
+        return None
+    steps = np.concatenate(episodes)
+    usual = np.median(steps, axis=0)
+    # Any change at all; and only large ones, since other rewards at every step may hide those.
+    for least in (0, 3 * steps.std(axis=0)):
+        unusual = [np.abs(rewards - usual) > least for rewards in episodes]
+        is_opposed = _cancel(episodes, unusual) & _cancel([rewards - usual for rewards in episodes], unusual)
+        for one, other in np.argwhere(is_opposed | is_opposed.T).tolist():
+            return one, other
+    return None
+
+
+def _cancel(episodes: list[np.ndarray], chosen: list[np.ndarray]) -> np.ndarray:
+    """(agents, agents): whether their rewards cancel at the steps that are chosen for the first of them."""
+    pairs = list(zip(episodes, chosen, strict=True))
+    products = np.array([(rewards * steps).T @ rewards for rewards, steps in pairs])
+    squares = np.sum([steps.T @ rewards**2 for rewards, steps in pairs], axis=0)
+    cancelled = -products.sum(axis=0)
+    is_large = 2 * cancelled > _CANCELLING * (squares + squares.diagonal()[:, None])
+    # Episodes are independent, and their steps are not.
+    return is_large & (cancelled > _EVIDENCE * np.linalg.norm(products, axis=0))
+
+
+def _episodes(
+    engine: Engine, way: Way, options: dict | None, count: int, components: tuple[str, ...]
+) -> Iterator[np.ndarray]:
+    """Each episode's rewards, (steps, agents, columns). Every other episode leaves some players out."""
+    team, bench, rng = engine.team, engine.bench, np.random.default_rng(0)
+    seeds = rng.integers(2**31, size=count)
+    coalitions = rng.random((count, len(team.players))) < 0.5
+    coalitions[::2] = True
+    size = _AT_A_TIME_IN_A_BATCH if way.name == "batch" else _AT_A_TIME
+    simulation: Any = None
+    for first in range(0, count, size):
+        states, rows = [], []
+        for row in range(first, min(first + size, count)):
+            start = Start(int(seeds[row]), copy.deepcopy(options), scramble=True)
+            bench.ambient.reseed_all(int(seeds[row]))
+            if simulation is None or way.name != "batch":  # a batch's state is a copy, and quick to take
+                simulation = start.prepare(engine.slot(_AT_A_TIME), bench)
+            start = start.record(simulation, bench.ambient)[0]
+            if not simulation.is_over:
+                states.append(take_state(way, simulation, team.first_memory(), start, []))
+                rows.append(row)
+        if rows:
+            yield from engine.step_rewards(Unit(states, coalitions[rows], seeds[rows] + 2**31, components))
