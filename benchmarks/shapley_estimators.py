@@ -3,6 +3,9 @@
 Each game's futures are tabulated, so its true values are known exactly. shapiq's estimators know nothing of
 seeds, so each is tried with a new seed for every rollout, and as a mean of runs that each keep one seed. The
 best of these is picked for each kind of game on trials of its own, and then measured on new ones.
+
+A second table has the coverage of the worst player's 95% interval. The least of many coverages is too low by
+chance, so that player too is picked on some trials and measured on new ones.
 """
 
 import argparse
@@ -24,6 +27,8 @@ GAMES = {
     "catch a random prey": {"ends_at_catch": True},
     "tag a random prey": {"ends_at_catch": False},
 }
+# The reward for a catch or a touch, which the explainer would find by playing other episodes.
+CATCH = 10.0
 SHAPIQ = {
     "KernelSHAP": shapiq.KernelSHAP,
     "paired KernelSHAP": functools.partial(shapiq.KernelSHAP, pairing_trick=True),
@@ -82,14 +87,30 @@ def shapiq_error(table, variant, budget, trials):
     return np.mean([np.square(by_shapiq(table, *variant, budget, trial) - table.truth) for trial in trials])
 
 
-def own_error(table, method, budget, n_trials):
-    """The mean squared error, how often an interval is given, and how often one is given and holds the truth."""
-    results = [
-        estimate(table, Plan.choose(table.n_players, method, budget), trial) for trial in range(n_trials)
-    ]
+def own_trials(table, method, budget, trials):
+    """The errors and the margins, each (trials, players)."""
+    plan = Plan.choose(table.n_players, method, budget)
+    results = [estimate(table, plan, trial, known_jump=CATCH) for trial in trials]
     errors = np.array([result.values[:, 0] - table.truth for result in results])
-    margins = np.array([result.margin for result in results])
-    return np.mean(errors**2), np.mean(~np.isnan(margins)), np.mean(np.abs(errors) <= margins + 1e-12)
+    return errors, np.array([result.margin for result in results])
+
+
+def own_error(table, method, budget, n_trials):
+    return np.mean(own_trials(table, method, budget, range(n_trials))[0] ** 2)
+
+
+def coverage(name, n_players, budget, n_layouts, n_trials):
+    tables, cells = [Table(name, n_players, layout) for layout in range(n_layouts)], []
+    for method in ("exact", "regression", "paired"):
+        if method == "exact" and 2 * 2**n_players > budget:
+            cells.append("")
+            continue
+        trials = [own_trials(table, method, budget, range(n_trials)) for table in tables]
+        held = np.array([np.mean(np.abs(errors) <= margins, axis=0) for errors, margins in trials])
+        layout, player = np.unravel_index(held.argmin(), held.shape)
+        errors, margins = own_trials(tables[layout], method, budget, range(n_trials, 5 * n_trials))
+        cells.append(f"{np.mean(np.abs(errors) <= margins, axis=0)[player]:.0%} ({held.mean():.0%})")
+    print(f"| {name} | {n_players} | {' | '.join(cells)} |", flush=True)
 
 
 def least_error(table, budget):
@@ -124,8 +145,8 @@ def compare(name, n_players, budget, n_layouts, n_trials):
         errors = [geometric_mean([shapiq_error(t, v, budget, trials) for t in tables]) for v in variants]
         variants = [variants[index] for index in np.argsort(errors)[:keep]]
     theirs = np.array([shapiq_error(table, variants[0], budget, range(n_trials)) for table in tables])
-    (paired, *_), (auto, given, covered), (regression, *_) = (
-        np.transpose([own_error(table, method, budget, n_trials) for table in tables])
+    paired, auto, regression = (
+        np.array([own_error(table, method, budget, n_trials) for table in tables])
         for method in ("paired", "auto", "regression")
     )
     estimator, size, shares_seed = variants[0]
@@ -135,7 +156,6 @@ def compare(name, n_players, budget, n_layouts, n_trials):
     print(
         f"| {name} | {n_players} | {geometric_mean(paired / auto):.1f} | {geometric_mean(paired / regression):.1f} "
         f"| {ceiling} | {geometric_mean(theirs / auto):.2f} "
-        f"| {covered.sum() / given.sum():.0%} | {1 - given.mean():.0%} "
         f"| {estimator}, runs of {size}, {'one seed each' if shares_seed else 'no shared seed'} |",
         flush=True,
     )
@@ -148,15 +168,20 @@ def main():
     parser.add_argument("--budget", type=int, default=512)
     parser.add_argument("--layouts", type=int, default=4)
     parser.add_argument("--trials", type=int, default=100)
+    parser.add_argument("--tables", nargs="+", default=["error", "coverage"], choices=["error", "coverage"])
     args = parser.parse_args()
     warnings.simplefilter("ignore")
-    print(
-        "| game | players | Algorithm 1 / auto | Algorithm 1 / regression | Algorithm 1 / best possible "
-        "| shapiq / auto | coverage | no interval | shapiq's best |"
-    )
-    for name in args.games:
-        for n_players in args.players:
-            compare(name, n_players, args.budget, args.layouts, args.trials)
+    headers = {
+        "error": "Algorithm 1 / auto | Algorithm 1 / regression | Algorithm 1 / best possible | shapiq / auto "
+        "| shapiq's best",
+        "coverage": "exact: worst player (mean) | regression | paired",
+    }
+    for table in args.tables:
+        print(f"| game | players | {headers[table]} |")
+        row = compare if table == "error" else coverage
+        for name in args.games:
+            for n_players in args.players:
+                row(name, n_players, args.budget, args.layouts, args.trials)
 
 
 if __name__ == "__main__":
