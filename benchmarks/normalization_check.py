@@ -5,6 +5,7 @@ the plain environment. On-policy models are under VecNormalize either way, as th
 """
 
 import argparse
+import copy
 import io
 import warnings
 from collections import Counter
@@ -65,7 +66,9 @@ def main():
                 is_on_policy, venv = algorithm in (PPO, A2C), make_vec_env(env_id, 4, seed=seed)
                 if normalized or is_on_policy:
                     venv = VecNormalize(venv, norm_obs=normalized)
-                model = algorithm("MlpPolicy", venv, seed=seed, device="cpu", **SETTINGS[algorithm])
+                model = algorithm(
+                    "MlpPolicy", venv, seed=seed, device="cpu", **copy.deepcopy(SETTINGS[algorithm])
+                )
                 # One environment's last observation tells less than four.
                 answers = []
                 for steps in STRETCHES:

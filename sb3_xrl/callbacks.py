@@ -22,7 +22,7 @@ from sb3_xrl.basics.paths import unused_path
 from sb3_xrl.highlights.summarizing import rehearse, summarize
 from sb3_xrl.report import write_clips, write_report, write_video
 from sb3_xrl.results import Summary
-from sb3_xrl.rewards.contract import read_components
+from sb3_xrl.rewards.contract import SumHistory, read_components
 from sb3_xrl.rewards.names import component_names
 from sb3_xrl.rewards.tracking import EpisodeReturns
 
@@ -45,6 +45,7 @@ class ComponentLogger(BaseCallback):
         env, model = self.training_env, self.model
         if model.num_timesteps == 0 or env is not self._env:
             self._env, self._names = env, component_names(env)
+            self._sums = SumHistory()
             self._returns = EpisodeReturns(self._names, env.num_envs, model._stats_window_size)
         elif not any(model._last_episode_starts is seen for seen in self._episode_starts):
             self._returns.begin_episodes(None)  # SB3 makes a new array when it resets the environment
@@ -54,12 +55,15 @@ class ComponentLogger(BaseCallback):
         normalizer = self.model.get_vec_normalize_env()
         rewards = (step["rewards"] if normalizer is None else normalizer.get_original_reward()).tolist()
         if step is self.locals:
-            rows = [read_components(i, self._names, r) for i, r in zip(step["infos"], rewards, strict=True)]
+            rows = [
+                read_components(i, self._names, r, self._sums)
+                for i, r in zip(step["infos"], rewards, strict=True)
+            ]
             self._returns.add(np.array(rows), step["dones"], self.num_timesteps)
             self._episode_starts = self.model._last_episode_starts, step["dones"]
         else:
             index = step["i"]
-            row = read_components(step["info"], self._names, rewards[index])
+            row = read_components(step["info"], self._names, rewards[index], self._sums)
             self._returns.add_one(
                 index, row, is_first=step["current_lengths"][index] == 1, is_last=step["done"]
             )

@@ -19,7 +19,7 @@ from sb3_xrl.agents import batches
 
 # How much nearer the optimizer's sizes must be to one kind of input than to the other, as a mean log ratio.
 # benchmarks/normalization_check.py counts the mistakes that this makes.
-_CLEAR_LEAD = 0.7
+_RAW_LEAD, _NORMALIZED_LEAD = 0.7, 0.9
 _SMALLEST_SIZE = 1e-3
 
 
@@ -94,9 +94,9 @@ def compare_inputs(
         # Some environments do not keep to their own bounds.
         is_kept = ~_beyond(bounds, known).any(axis=0)
         is_impossible = bool(_beyond(bounds, _flat(seen, space))[:, is_kept].any())
-    if lead < -_CLEAR_LEAD or (is_impossible and lead <= 0):
+    if lead < -_NORMALIZED_LEAD or (is_impossible and lead < _RAW_LEAD / 2):
         return "normalized"
-    return "raw" if lead > _CLEAR_LEAD and not is_impossible else "unknown"
+    return "raw" if lead > _RAW_LEAD and not is_impossible else "unknown"
 
 
 def contradict_bounds(model: Any, observations: Any, bounds: spaces.Space) -> bool:

@@ -175,7 +175,8 @@ def credit(
         saw raw observations. With several policies, AGENT=FILE for each that has one.
     :param frame_stack: How many frames VecFrameStack stacked in training. With several policies, AGENT=N.
     :param absent: What an agent does when left out: an action, random or teammate. By default, the no-op.
-    :param player: An agent, or a wildcard, to give credit to; may be repeated. By default, all.
+    :param player: An agent, or a wildcard, to give credit to; may be repeated. By default, all, or one side of a
+        known game.
     :param reward: The team's reward: mean, sum, or an agent's id.
     :param episodes: How many episodes the overall values average over.
     :param budget: The most rollouts for one state.

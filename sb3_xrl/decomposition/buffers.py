@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,7 +13,7 @@ from stable_baselines3.common.vec_env import VecNormalize
 
 from sb3_xrl.agents.agent import reward_scale
 from sb3_xrl.agents.batches import each
-from sb3_xrl.rewards.contract import read_components
+from sb3_xrl.rewards.contract import SumHistory, read_components
 
 NEXT_POLICY_KEY, EXPLORED_KEY = "next_action_probabilities", "action_was_exploratory"
 
@@ -68,6 +69,10 @@ class ComponentReplayBuffer(ReplayBuffer):
         self.explored = np.zeros(self.rewards.shape, bool) if keep_next_policy else None
         self._cut_observations: dict[int, dict[int, np.ndarray]] = {}
 
+    @cached_property
+    def _sums(self) -> SumHistory:  # buffers that were stored earlier have none
+        return SumHistory()
+
     def add(
         self,
         obs: Any,
@@ -79,7 +84,7 @@ class ComponentReplayBuffer(ReplayBuffer):
     ) -> None:
         position = self.pos
         self.component_rewards[position] = [
-            read_components(info, self.components, scalar)
+            read_components(info, self.components, scalar, self._sums)
             for info, scalar in zip(infos, reward.tolist(), strict=True)
         ]
         if self.next_policy is not None:

@@ -16,7 +16,7 @@ from sb3_xrl.agents.arena import Arena, Steps, in_batches
 from sb3_xrl.basics.progress import progress
 from sb3_xrl.decomposition import calibration
 from sb3_xrl.decomposition.rddqn import RDDQN
-from sb3_xrl.rewards.contract import read_components
+from sb3_xrl.rewards.contract import SumHistory, read_components
 
 
 @dataclass
@@ -76,6 +76,7 @@ class Trials:
     deterministic: bool
     max_steps: int | None
     progress_bar: bool | None
+    sums: SumHistory = field(default_factory=SumHistory)
 
     def run(self, title: str, detours: Mapping[int, int] | None = None) -> dict[int, Trial]:
         """:param detours: run only these episodes, and take a random other action at that step of each"""
@@ -111,7 +112,9 @@ class Trials:
                 for episode, reward, info in zip(
                     steps.episode.tolist(), steps.reward.tolist(), infos, strict=True
                 ):
-                    trials[episode].rewards.append(read_components(info, self.model.components, reward))
+                    trials[episode].rewards.append(
+                        read_components(info, self.model.components, reward, self.sums)
+                    )
                 yield steps
 
     def _predict(self, steps: Steps, trials: dict[int, Trial]) -> None:

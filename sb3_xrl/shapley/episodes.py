@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from sb3_xrl.agents.capture import CannotCapture
+from sb3_xrl.basics.frames import copy_frame, stack_frames
 from sb3_xrl.rewards.contract import NAMES_ATTRIBUTE
 from sb3_xrl.shapley import noise
 from sb3_xrl.shapley.lanes import SeparateLanes, actions_by_lane
@@ -147,7 +148,7 @@ class Episode:
             is_small = isinstance(state, np.ndarray) and state.size <= _LARGEST_KEPT_STATE
             self.global_states.append(state.copy() if is_small else None)
         if with_frames:
-            self.frames.append(np.array(simulation.env.render()))
+            self.frames.append(copy_frame(simulation.env.render()))
 
     def rewards(self, team: Team) -> np.ndarray:
         """(steps, agents)."""
@@ -161,7 +162,7 @@ class Episode:
         return {
             "rewards": np.add.reduceat(earned, [state.step for state in self.states]),
             "states": np.array(self.global_states) if len(shapes) == 1 and None not in shapes else None,
-            "frames": np.array(self.frames) if self.frames else None,
+            "frames": stack_frames(self.frames) if self.frames else None,
         }
 
 

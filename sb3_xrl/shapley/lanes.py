@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from sb3_xrl.agents.availability import find_mask
-from sb3_xrl.rewards.contract import NAMES_ATTRIBUTE, check_sum
+from sb3_xrl.rewards.contract import NAMES_ATTRIBUTE, SumHistory, check_sum
 from sb3_xrl.shapley.generators import Ambient
 from sb3_xrl.shapley.hooks import Batch
 from sb3_xrl.shapley.simulation import Simulation
@@ -96,6 +96,7 @@ class SeparateLanes:
     ) -> None:
         self.simulations, self._ambient, self._watched = simulations, ambient, watched
         self._columns = {name: column for column, name in enumerate(components, start=1)}
+        self._sums = SumHistory()
         self._paid = paid if components else ()
         self._n_agents = len(simulations[0].ids)
         self._running = [lane for lane, simulation in enumerate(simulations) if not simulation.is_over]
@@ -141,7 +142,7 @@ class SeparateLanes:
 
     def _read_components(self, simulation: Simulation, agent: int, into: np.ndarray) -> None:
         parts = simulation.components.get(agent, {})
-        check_sum(parts, simulation.rewards.get(agent, 0.0), _REMEDY)
+        check_sum(parts, simulation.rewards.get(agent, 0.0), _REMEDY, self._sums)
         for name, value in parts.items():
             if name not in self._columns:
                 raise ValueError(

@@ -10,8 +10,8 @@ from importlib import metadata
 from typing import Any, Literal
 
 import numpy as np
-from tqdm.auto import tqdm
 
+from sb3_xrl.basics.progress import progress
 from sb3_xrl.results import ShapleyValues
 from sb3_xrl.shapley.checkpoint import Checkpoint
 from sb3_xrl.shapley.episodes import Episode
@@ -46,10 +46,7 @@ class Run:
             if checkpoint is not None:
                 identity = {"weights": self._weights(), "sb3_xrl": metadata.version("sb3_xrl")}
                 store = stack.enter_context(closing(Checkpoint(checkpoint, self.settings | identity)))
-            disable, delay = (None, 2) if progress_bar is None else (not progress_bar, 0)
-            bar = stack.enter_context(
-                tqdm(total=1, desc="Shapley values", bar_format=_BAR, disable=disable, delay=delay)
-            )
+            bar = stack.enter_context(progress(progress_bar, "Shapley values", 1, bar_format=_BAR))
 
             def advance(share: float) -> None:
                 bar.update(min(share, 1 - bar.n))

@@ -7,8 +7,8 @@ from gymnasium.envs.box2d.lunar_lander import heuristic
 from hypothesis import given
 from hypothesis import strategies as st
 
-from sb3_xrl import RDDQN, RewardComponents
-from sb3_xrl.rewards.contract import SumHistory, check_sum
+from sb3_xrl import RDDQN, ComponentLogger, RewardComponents, check_decomposition
+from sb3_xrl.rewards.contract import Step, SumHistory, check_sum
 
 POTENTIALS = {
     "distance": lambda o: -100 * np.sqrt(o[0] * o[0] + o[1] * o[1]),
@@ -51,6 +51,28 @@ def test_lunar_landers_exact_formula_is_accepted_to_the_end(potentials):
 def test_an_rddqn_trains_on_it():
     env = RewardComponents(gym.make("LunarLander-v3"), lander_terms(POTENTIALS))
     assert RDDQN("MlpPolicy", env, learning_starts=990, buffer_size=1_000).learn(1_000).num_timesteps == 1_000
+
+
+class ReportsItself(gym.Wrapper):
+    terms = lander_terms(WHOLE)
+    reward_component_names = tuple(terms)
+
+    def reset(self, **kwargs):
+        self.last, info = self.env.reset(**kwargs)
+        return self.last, info
+
+    def step(self, action):
+        result = self.env.step(action)
+        step, self.last = Step(self.last, action, *result, self.env), result[0]
+        return *result[:4], {"reward_components": {name: float(f(step)) for name, f in self.terms.items()}}
+
+
+def test_an_environment_that_reports_its_own_components_is_judged_alike():
+    env = ReportsItself(gym.make("LunarLander-v3"))
+    model = RDDQN("MlpPolicy", env, learning_starts=990, buffer_size=1_000, seed=0).learn(
+        1_000, ComponentLogger()
+    )
+    assert check_decomposition(model, env, 5).components == env.reward_component_names
 
 
 @pytest.mark.parametrize("missing", lander_terms(POTENTIALS))
