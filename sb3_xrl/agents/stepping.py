@@ -10,15 +10,18 @@ from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv
 
 from sb3_xrl.agents import batches
 
+_SEQUENCES = (np.ndarray, list, tuple)
+
 
 class LeanVecEnv(DummyVecEnv):
     """Copies each info, but not what it holds."""
 
     def step_wait(self) -> Any:
         rewards, dones, infos = [], [], []
-        for lane, env in enumerate(self.envs):
-            observation, reward, terminated, truncated, info = env.step(self.actions[lane])
-            if isinstance(reward, np.ndarray | list | tuple):
+        plain = self.buf_obs.get(None)  # type: ignore[call-overload]
+        for lane, (env, action) in enumerate(zip(self.envs, self.actions, strict=True)):
+            observation, reward, terminated, truncated, info = env.step(action)
+            if isinstance(reward, _SEQUENCES):
                 if np.size(reward) != 1:
                     raise ValueError(
                         f"The reward is the vector {reward}. Wrap the environment in RewardComponents."
@@ -28,13 +31,15 @@ class LeanVecEnv(DummyVecEnv):
             if done := bool(terminated or truncated):
                 info["terminal_observation"] = batches.each(np.array, observation)
                 observation, self.reset_infos[lane] = env.reset()
-            self._save_obs(lane, observation)
+            if plain is None:
+                self._save_obs(lane, observation)
+            else:
+                plain[lane] = observation
             rewards.append(reward)
             dones.append(done)
             infos.append(info)
-        observations = self.buf_obs.get(None, self.buf_obs)  # type: ignore[call-overload]
         return (
-            batches.each(np.ndarray.copy, observations),
+            batches.each(np.ndarray.copy, self.buf_obs) if plain is None else plain.copy(),
             np.array(rewards, np.float32),
             np.array(dones),
             infos,

@@ -167,6 +167,10 @@ class FastNetwork:
             values.append(output if activation is None else activation.on_tensor(output))
         return values
 
+    def takes_numpy(self, n_rows: int) -> bool:
+        """Whether so few rows go through NumPy, as of the last :meth:`serves`."""
+        return self.watch is not None and bool(self._arrays) and n_rows * self.size <= _MOST_NUMPY_WORK
+
     def heads_of(self, policy: Any, observation: Any) -> tuple[np.ndarray, bool] | None:
         """The heads of an array of vectors and whether it is a batch; None if the short cut does not apply."""
         if type(observation) is not np.ndarray or not observation.flags.carray or not self.serves(policy):
@@ -175,7 +179,7 @@ class FastNetwork:
         if is_batch and observation.shape[1:] != self._shape:
             return None
         rows = observation.reshape(-1, self._n_features).astype(np.float32, copy=False)
-        if self._arrays and len(rows) * self.size <= _MOST_NUMPY_WORK:
+        if self.takes_numpy(len(rows)):
             for bias, weight, activation in self._arrays:
                 rows = rows.dot(weight) + bias
                 rows = rows if activation is None else activation.on_array(rows)

@@ -186,6 +186,8 @@ class RDDQN(SavesWhole, DQN):
         return _BOOTSTRAPS[self.bootstrap](online, target)
 
     def _sample_action(self, *args: Any, **kwargs: Any) -> tuple[np.ndarray, np.ndarray]:
+        if self.policy.fast_network.takes_numpy(self.n_envs):
+            return super()._sample_action(*args, **kwargs)
         with self._threads_for(self.n_envs):
             return super()._sample_action(*args, **kwargs)
 
@@ -298,7 +300,12 @@ class RDDQN(SavesWhole, DQN):
     def _store_transition(
         self, replay_buffer: Any, buffer_action: Any, new_obs: Any, reward: Any, dones: Any, infos: Any
     ) -> None:
-        super()._store_transition(replay_buffer, buffer_action, new_obs, reward, dones, infos)
+        if self._vec_normalize_env is None and not np.count_nonzero(dones):
+            # All that SB3's own does in this case, less a deep copy.
+            replay_buffer.add(self._last_obs, new_obs, buffer_action, reward, dones, infos)
+            self._last_original_obs, self._last_obs = self._last_obs, new_obs
+        else:
+            super()._store_transition(replay_buffer, buffer_action, new_obs, reward, dones, infos)
         self._returns.add(replay_buffer.component_rewards[replay_buffer.pos - 1], dones, self.num_timesteps)
 
     def dump_logs(self) -> None:

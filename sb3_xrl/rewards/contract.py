@@ -58,6 +58,8 @@ class SumHistory:
         self.steps += 1
         self.size += size
         self.gap += gap
+        if abs(gap) <= _TOLERANCE * size:  # nearly every step
+            return True
         allowance = _SHARE_OF_A_STEP * max(self.size / self.steps, self.steps < _FIRST_STEPS)
         return (
             abs(gap) <= _TOLERANCE * size + allowance and abs(self.gap) <= _TOLERANCE * self.size + allowance
@@ -75,7 +77,8 @@ def check_sum(
     :param history: the earlier steps; without it, only the rounding of this step's own numbers is allowed
     :return: what the sum lacks
     """
-    total, size = sum(components.values()), sum(map(abs, components.values()))
+    values = components.values()
+    total, size = sum(values), sum(map(abs, values))
     if not math.isfinite(gap := reward - total):
         raise ValueError(
             f"Rewards must be finite, but the reward is {reward} and its components are {dict(components)}."
@@ -94,11 +97,12 @@ def read_components(
 ) -> list[float]:
     """A step's components in the order of ``names``, checked against its reward. Absent ones count as 0."""
     components = info.get(COMPONENTS_KEY, {})
-    for name in components:
+    is_in_order = tuple(components) == names
+    for name in () if is_in_order else components:
         if name not in names:
             raise ValueError(
                 f"info[{COMPONENTS_KEY!r}] holds {name!r}, which is not among the components {tuple(names)}. "
                 f"Fix its spelling, or list it in the environment's {NAMES_ATTRIBUTE}."
             )
     check_sum(components, reward, _OUTER_WRAPPER, history)
-    return [components.get(name, 0.0) for name in names]
+    return list(components.values()) if is_in_order else [components.get(name, 0.0) for name in names]

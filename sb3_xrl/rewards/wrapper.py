@@ -16,6 +16,8 @@ from sb3_xrl.rewards.highway import highway_preset
 from sb3_xrl.rewards.mapping import MappedComponents, Source
 from sb3_xrl.rewards.vector import WeightedObjectives
 
+_SEQUENCES = (np.ndarray, list, tuple)
+
 
 class RewardComponents(gym.Wrapper, gym.utils.RecordConstructorArgs):
     """Adds ``info["reward_components"]``, and checks at every step that they are finite and sum to the reward.
@@ -96,7 +98,7 @@ class RewardComponents(gym.Wrapper, gym.utils.RecordConstructorArgs):
                 f"The environment reports the components {tuple(components)}, but its {NAMES_ATTRIBUTE} are "
                 f"{self._names}. Fix the spelling, or list them all."
             )
-        if isinstance(reward, np.ndarray | list | tuple) and np.ndim(reward):
+        if isinstance(reward, _SEQUENCES) and np.ndim(reward):
             reward = self._scalarize(np.asarray(reward), components)
         if self._remainder is not None:
             components[self._remainder] = float(reward) - sum(components.values())
