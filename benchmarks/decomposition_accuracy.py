@@ -11,7 +11,7 @@ from stable_baselines3 import PPO
 from stable_baselines3.common.env_util import make_vec_env
 
 from sb3_xrl import RDDQN, RewardComponents, check_decomposition, decompose
-from sb3_xrl.cli.training import short_run_settings
+from sb3_xrl.cli.train import short_run_settings
 from sb3_xrl.envs.highway import DRIVERS, make_paper_vec_env
 
 CENTRED = {"centred": lambda step: 1 - abs(step.next_obs[0]) / 2.4}

@@ -15,7 +15,7 @@ import torch as th
 from stable_baselines3 import DQN
 
 from sb3_xrl import RDDQN, summarize
-from sb3_xrl.cli.training import short_run_settings
+from sb3_xrl.cli.train import short_run_settings
 from sb3_xrl.envs.highway import make_paper_env, make_paper_vec_env
 
 DRIVER = "Good Citizen"

@@ -22,8 +22,8 @@ from stable_baselines3.common.utils import LinearSchedule
 from stable_baselines3.common.vec_env import VecEnvWrapper, VecMonitor
 
 from sb3_xrl import RDDQN, check_decomposition, summarize, write_video
-from sb3_xrl.basics.paths import atomic_path
 from sb3_xrl.envs.highway import DRIVERS, make_paper_env, make_paper_vec_env
+from sb3_xrl.utils.paths import atomic_path
 
 TABLE_1 = {"lane_change": 5, "speed": 5, "right_lane": 5, "crash": 0}
 PREFERENCES = ("lane_change", "speed", "right_lane")

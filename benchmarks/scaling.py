@@ -22,9 +22,9 @@ from stable_baselines3 import PPO
 
 import sb3_xrl as xrl
 import sb3_xrl.envs
-from sb3_xrl.basics.paths import unused_path
 from sb3_xrl.cli import main
 from sb3_xrl.report import team_plots
+from sb3_xrl.utils.paths import unused_path
 
 FOLDER = Path(tempfile.mkdtemp())
 

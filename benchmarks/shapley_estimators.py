@@ -17,8 +17,8 @@ import numpy as np
 import shapiq
 from shapley_games import Chase
 
-from sb3_xrl.shapley.estimators import Payoffs, Plan, Request, estimate
-from sb3_xrl.shapley.estimators.exact import all_coalitions, shapley_values
+from sb3_xrl.estimators import Payoffs, Plan, Request, estimate
+from sb3_xrl.estimators.exact import all_coalitions, shapley_values
 
 TABLES = Path("runs/shapley_estimators")
 GAMES = {

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from sb3_xrl.shapley.estimators import Payoffs
-from sb3_xrl.shapley.noise import mix, uniform
+from sb3_xrl.estimators import Payoffs
+from sb3_xrl.utils.noise import mix, uniform
 
 MOVES = np.array([[0, 0], [1, 0], [-1, 0], [0, 1], [0, -1]], dtype=float)
 

@@ -17,8 +17,8 @@ from mpe2 import simple_spread_v4, simple_tag_v4
 from stable_baselines3 import PPO
 
 from sb3_xrl import ShapleyExplainer, train_team
-from sb3_xrl.agents.capture import Capture
-from sb3_xrl.shapley.workers import pool
+from sb3_xrl.rewind.capture import Capture
+from sb3_xrl.rollouts.workers import pool
 
 MODELS = Path("runs/shapley_speed")
 

@@ -32,9 +32,9 @@ from team_training import (
 from sb3_xrl import ShapleyExplainer
 from sb3_xrl.envs.antenna_tilt import FixedTilts
 from sb3_xrl.envs.predator_prey import Chasers
+from sb3_xrl.estimators import Payoffs, Plan, estimate
+from sb3_xrl.estimators.exact import all_coalitions, shapley_values
 from sb3_xrl.marl.sqddpg import SQDDPG
-from sb3_xrl.shapley.estimators import Payoffs, Plan, estimate
-from sb3_xrl.shapley.estimators.exact import all_coalitions, shapley_values
 
 SAMPLES = (1, 2, 4, 8, 16, 32, 64)
 GLOBAL_EPISODES = {"chase": 500, "mixed": 500, "balanced": 100, "unbalanced": 100}

@@ -16,15 +16,15 @@ from stable_baselines3.common.evaluation import evaluate_policy
 from stable_baselines3.common.logger import TensorBoardOutputFormat
 from stable_baselines3.common.vec_env import VecEnv
 
-from sb3_xrl.agents.borrowing import layers
-from sb3_xrl.basics.checks import require_count
-from sb3_xrl.basics.paths import unused_path
-from sb3_xrl.highlights.summarizing import rehearse, summarize
+from sb3_xrl.highlights.summarizing import dry_run, summarize
 from sb3_xrl.report import write_clips, write_report, write_video
 from sb3_xrl.results import Summary
 from sb3_xrl.rewards.contract import SumHistory, read_components
 from sb3_xrl.rewards.names import component_names
 from sb3_xrl.rewards.tracking import EpisodeReturns
+from sb3_xrl.utils.checks import require_count
+from sb3_xrl.utils.paths import unused_path
+from sb3_xrl.utils.wrappers import layers
 
 
 class ComponentLogger(BaseCallback):
@@ -122,7 +122,7 @@ class HighlightsCallback(BaseCallback):
             self._on_training_start()
 
     def _on_training_start(self) -> None:
-        rehearse(self.model, self._env(), **self.summary_arguments)
+        dry_run(self.model, self._env(), **self.summary_arguments)
         if (folder := self._folder()) is not None:
             folder.mkdir(parents=True, exist_ok=True)
 

@@ -18,10 +18,10 @@ from gymnasium import spaces
 from stable_baselines3.common.vec_env import VecNormalize
 
 from sb3_xrl.agents.agent import load_to_act
-from sb3_xrl.agents.extras import require
 from sb3_xrl.agents.preprocessing import Pipeline, stage_of
 from sb3_xrl.agents.training_inputs import NEARBY_STATISTICS, give_preprocessing
-from sb3_xrl.basics.checks import whole_number
+from sb3_xrl.utils.checks import whole_number
+from sb3_xrl.utils.extras import require
 
 # The attributes that only an algorithm saves; the first match counts.
 _SIGNATURES = (

@@ -21,7 +21,7 @@ from stable_baselines3.common.vec_env import (
     VecVideoRecorder,
 )
 
-from sb3_xrl.agents import batches
+from sb3_xrl.utils import batches
 
 # A kind of wrapper, and what is needed to apply it again. Saved models hold these.
 #   "normalize": VecNormalize's attributes, and under "class" its subclass, if any

@@ -10,7 +10,7 @@ from typing import Any
 
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 
-from sb3_xrl.basics.paths import atomic_path
+from sb3_xrl.utils.paths import atomic_path
 
 
 class SavesWhole(OffPolicyAlgorithm):

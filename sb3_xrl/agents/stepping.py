@@ -8,7 +8,7 @@ import gymnasium as gym
 import numpy as np
 from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv
 
-from sb3_xrl.agents import batches
+from sb3_xrl.utils import batches
 
 _SEQUENCES = (np.ndarray, list, tuple)
 

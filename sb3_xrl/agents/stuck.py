@@ -11,10 +11,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from sb3_xrl.agents import batches
+from sb3_xrl.utils import batches
 
 if TYPE_CHECKING:
-    from sb3_xrl.agents.arena import Steps
+    from sb3_xrl.agents.episodes import Steps
 
 _LEAST_STEPS, _LEAST_CYCLES = 100, 3
 _MOST_STEPS = 200_000  # bounds the memory of an endless episode

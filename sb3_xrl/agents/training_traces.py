@@ -15,7 +15,7 @@ from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 from stable_baselines3.common.preprocessing import is_image_space
 from stable_baselines3.common.torch_layers import CombinedExtractor, FlattenExtractor
 
-from sb3_xrl.agents import batches
+from sb3_xrl.utils import batches
 
 # How much nearer the optimizer's sizes must be to one kind of input than to the other, as a mean log ratio.
 # benchmarks/normalization_check.py counts the mistakes that this makes.

@@ -9,8 +9,8 @@ import warnings
 from collections.abc import Sequence
 from typing import Any
 
-from sb3_xrl.basics.signals import keep_sigterm
 from sb3_xrl.cli.commands import app
+from sb3_xrl.utils.signals import keep_sigterm
 
 # The library's messages name Python arguments.
 _REWORDINGS = {

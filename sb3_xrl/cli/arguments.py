@@ -6,7 +6,33 @@ import ast
 import json
 from collections.abc import Iterable
 from contextlib import suppress
-from typing import Any
+from dataclasses import dataclass
+from typing import Annotated, Any
+
+from cyclopts import Parameter
+
+
+@Parameter(name="*")
+@dataclass(frozen=True)
+class EnvOptions:
+    """How to make a single agent's environment.
+
+    :param env: A Gymnasium id, module:id, or module:factory for a function of yours that makes it.
+    :param env_arg: KEY=VALUE for the environment; may be repeated. VALUE is JSON, a Python literal or text.
+    :param component: NAME=KEY makes info[KEY] a reward component; may be repeated. highway-env, MO-Gymnasium
+        and environments that report components need none.
+    :param weight: NAME=WEIGHT for each entry of a vector reward, in order. By default, those that an RDDQN was
+        trained with, or else 1.
+    :param action_name: The next action's name; give one for each action.
+    :param remainder: The name of a component for the rest of the reward; alone, for all of it.
+    """
+
+    env: str | None = None
+    env_arg: Annotated[tuple[str, ...], Parameter(alias="-e")] = ()
+    component: tuple[str, ...] = ()
+    weight: tuple[str, ...] = ()
+    action_name: tuple[str, ...] = ()
+    remainder: str | None = None
 
 
 def literal(text: str) -> Any:

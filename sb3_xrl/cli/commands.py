@@ -1,14 +1,13 @@
 """The commands' arguments. Each imports its work only when it runs, so that ``--help`` is quick."""
 
 from contextlib import ExitStack
-from dataclasses import dataclass
 from importlib import metadata
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from cyclopts import App, Parameter
 
-from sb3_xrl.cli.arguments import assignments, literal, refuse
+from sb3_xrl.cli.arguments import EnvOptions, assignments, literal, refuse
 from sb3_xrl.cli.output import AGENT_FILES, DEMO_FILES, TEAM_FILES, Output, output_file, reserved
 
 _TRUST = "SB3 zips, VecNormalize files and RL Zoo runs hold pickles, which can run code: open only those you trust."
@@ -21,29 +20,6 @@ app = App(
 )
 Switch = Annotated[bool, Parameter(negative_bool="no-")]
 Frames = Annotated[bool | None, Parameter(negative_bool="no-")]
-
-
-@Parameter(name="*")
-@dataclass(frozen=True)
-class EnvOptions:
-    """How to make a single agent's environment.
-
-    :param env: A Gymnasium id, module:id, or module:factory for a function of yours that makes it.
-    :param env_arg: KEY=VALUE for the environment; may be repeated. VALUE is JSON, a Python literal or text.
-    :param component: NAME=KEY makes info[KEY] a reward component; may be repeated. highway-env, MO-Gymnasium
-        and environments that report components need none.
-    :param weight: NAME=WEIGHT for each entry of a vector reward, in order. By default, those that an RDDQN was
-        trained with, or else 1.
-    :param action_name: The next action's name; give one for each action.
-    :param remainder: The name of a component for the rest of the reward; alone, for all of it.
-    """
-
-    env: str | None = None
-    env_arg: Annotated[tuple[str, ...], Parameter(alias="-e")] = ()
-    component: tuple[str, ...] = ()
-    weight: tuple[str, ...] = ()
-    action_name: tuple[str, ...] = ()
-    remainder: str | None = None
 
 
 @app.command(sort_key=1)
@@ -88,15 +64,15 @@ def explain(
     name = model.resolve().stem
     with ExitStack() as cleanup:
         output = Output.folder(cleanup, out, f"{model.stem or name}-explained", AGENT_FILES, overwrite)
-        from sb3_xrl.cli import explaining
+        from sb3_xrl.cli.explain import checked_importance, explain_agent, open_agent, steps_for_critic
 
-        agent, env = explaining.open_agent(cleanup, model, options, vecnormalize, frame_stack, frames)
-        critic_steps = explaining.steps_for_critic(agent, env, options, critic_steps)
+        agent, env = open_agent(cleanup, model, options, vecnormalize, frame_stack, frames)
+        critic_steps = steps_for_critic(agent, env, options, critic_steps)
         arguments: dict[str, Any] = {"k": k, "method": method, "frames": frames}
         if importance is not None:
-            arguments["importance"] = explaining.checked_importance(agent, importance)
+            arguments["importance"] = checked_importance(agent, importance)
         shared = {"n_episodes": episodes, "max_steps": max_steps, "seed": seed}
-        results = explaining.explain(agent, env, output, critic_steps, arguments, shared)
+        results = explain_agent(agent, env, output, critic_steps, arguments, shared)
         output.finish(results, f"{name} on {options.env}" if options.env else name)
 
 
@@ -133,13 +109,13 @@ def train(
             if checkpoint.resolve() == path.resolve():
                 raise ValueError("--checkpoint and --out must be different files.")
             cleanup.enter_context(reserved(checkpoint, "--checkpoint"))
-        from sb3_xrl.cli import training
+        from sb3_xrl.cli.train import save, train_rddqn, train_shared_policy
         from sb3_xrl.resuming import ResumeCallback
 
-        trainer = training.train_shared_policy if team else training.train_rddqn
+        trainer = train_shared_policy if team else train_rddqn
         arguments = {"seed": seed or 0, **settings}
         callback = ResumeCallback(checkpoint, settings=(options, arguments)) if checkpoint else None
-        training.save(trainer(cleanup, options, timesteps, n_envs, arguments, callback), path)
+        save(trainer(cleanup, options, timesteps, n_envs, arguments, callback), path)
         if checkpoint:
             checkpoint.unlink()
         print(path)
@@ -192,15 +168,15 @@ def credit(
         output = Output.folder(cleanup, out, "credit", TEAM_FILES, overwrite)
         if checkpoint:
             cleanup.enter_context(reserved(checkpoint / "episode.sqlite", "--checkpoint"))
-        from sb3_xrl.cli import teams
+        from sb3_xrl.cli.credit import explain_team, has_video, load_policies, open_env, open_team
 
-        make, sample = teams.open_env(cleanup, env, env_arg, frames)
+        make, sample = open_env(cleanup, env, env_arg, frames)
         arguments = {"absent": absent and literal(absent), "reward": reward, "deterministic": deterministic}
-        policy = teams.load_policies(sample.possible_agents, policies, vecnormalize, frame_stack)
-        explainer = teams.open_team(cleanup, make, sample, policy, player, n_jobs=n_jobs, **arguments)
-        frames = teams.has_video(sample, frames)
+        policy = load_policies(sample.possible_agents, policies, vecnormalize, frame_stack)
+        explainer = open_team(cleanup, make, sample, policy, player, n_jobs=n_jobs, **arguments)
+        frames = has_video(sample, frames)
         output.finish(
-            teams.explain(explainer, output, episodes, frames, checkpoint, budget=budget, seed=seed), env
+            explain_team(explainer, output, episodes, frames, checkpoint, budget=budget, seed=seed), env
         )
 
 
@@ -217,7 +193,7 @@ def report(
     """
     with ExitStack() as cleanup:
         path = output_file(cleanup, out, "report", ".html", overwrite)
-        from sb3_xrl.cli.reporting import load_groups
+        from sb3_xrl.cli.report import load_groups
         from sb3_xrl.report import write_report
 
         print(write_report(load_groups(results), path, title=title))
@@ -236,6 +212,6 @@ def demo(*, effort: float = 1.0, seed: int = 0, out: Path | None = None, overwri
         raise ValueError(f"--effort must be positive; got {effort}.")
     with ExitStack() as cleanup:
         output = Output.folder(cleanup, out, "sb3-xrl-demo", DEMO_FILES, overwrite)
-        from sb3_xrl.cli.demonstration import run
+        from sb3_xrl.cli.demo import run
 
         output.finish(run(cleanup, output, effort, seed), "A highway driver and a team of predators")

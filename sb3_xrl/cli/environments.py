@@ -20,8 +20,7 @@ from gymnasium.envs.registration import find_highest_version, get_env_id, parse_
 from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv
 
 import sb3_xrl.envs  # noqa: F401
-from sb3_xrl.cli.arguments import assignments, pairs, refuse
-from sb3_xrl.cli.commands import EnvOptions
+from sb3_xrl.cli.arguments import EnvOptions, assignments, pairs, refuse
 from sb3_xrl.cli.observations import fitted
 from sb3_xrl.rewards import RewardComponents, names
 from sb3_xrl.rewards.contract import NAMES_ATTRIBUTE

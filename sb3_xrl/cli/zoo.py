@@ -11,10 +11,10 @@ from typing import Any
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.vec_env import VecEnv, VecFrameStack
 
-from sb3_xrl.agents.extras import require
 from sb3_xrl.agents.loading import load_vecnormalize
 from sb3_xrl.cli import environments
-from sb3_xrl.cli.commands import EnvOptions
+from sb3_xrl.cli.arguments import EnvOptions
+from sb3_xrl.utils.extras import require
 
 # The packages that older runs name, and what they are called today.
 _RENAMED = {r"utils(?=\.wrappers\.)": "rl_zoo3", "gym_minigrid": "minigrid", "gym": "gymnasium"}

@@ -12,8 +12,8 @@ from stable_baselines3.common.buffers import DictReplayBuffer, ReplayBuffer
 from stable_baselines3.common.vec_env import VecNormalize
 
 from sb3_xrl.agents.agent import reward_scale
-from sb3_xrl.agents.batches import each
 from sb3_xrl.rewards.contract import SumHistory, read_components
+from sb3_xrl.utils.batches import each
 
 NEXT_POLICY_KEY, EXPLORED_KEY = "next_action_probabilities", "action_was_exploratory"
 

@@ -17,16 +17,16 @@ from stable_baselines3.common.utils import LinearSchedule
 from stable_baselines3.common.vec_env import VecEnv
 
 from sb3_xrl.agents.agent import Agent, Observations, load_to_act
-from sb3_xrl.agents.arena import open_arena
-from sb3_xrl.agents.batches import each
-from sb3_xrl.basics.checks import require_count
+from sb3_xrl.agents.episodes import open_runner
 from sb3_xrl.decomposition import targets
 from sb3_xrl.decomposition.buffers import ComponentSamples
+from sb3_xrl.decomposition.exploration import ExploringEnv, TerminalMasks, with_memory
 from sb3_xrl.decomposition.fast_path import FastUpdate
-from sb3_xrl.decomposition.following import FollowedEnv, TerminalMasks, with_memory
 from sb3_xrl.decomposition.rddqn import RDDQN
 from sb3_xrl.results import Decomposition
 from sb3_xrl.rewards import names
+from sb3_xrl.utils.batches import each
+from sb3_xrl.utils.checks import require_count
 
 
 class DecomposedCritic(RDDQN):
@@ -39,7 +39,7 @@ class DecomposedCritic(RDDQN):
     explained_model: BaseAlgorithm
     deterministic: bool
     _explained_zip: tuple[type[BaseAlgorithm], bytes]
-    _followed: FollowedEnv | None = None
+    _followed: ExploringEnv | None = None
     _bootstraps_online = False
 
     def predict(self, *args: Any, **kwargs: Any) -> Any:
@@ -159,10 +159,10 @@ def decompose(
         )
     require_count(100, total_timesteps=total_timesteps)
     agent.model.save(saved := io.BytesIO())
-    with open_arena(model, env) as arena, th.enable_grad():
-        names.component_names(arena.venv)
-        arena.rewind(TerminalMasks if agent.uses_masks else None)
-        followed = FollowedEnv(arena, deterministic, np.random.default_rng(seed), total_timesteps)
+    with open_runner(model, env) as runner, th.enable_grad():
+        names.component_names(runner.venv)
+        runner.rewind(TerminalMasks if agent.uses_masks else None)
+        followed = ExploringEnv(runner, deterministic, np.random.default_rng(seed), total_timesteps)
         gamma = dqn_arguments.get("gamma", getattr(agent.model, "gamma", 0.99))
         arguments = _default_arguments(agent, gamma, followed.num_envs, total_timesteps) | dqn_arguments
         arguments["policy_kwargs"] = _policy_arguments(agent) | dqn_arguments.get("policy_kwargs", {})
@@ -173,7 +173,7 @@ def decompose(
         critic._adopt((type(agent.model), saved.getvalue()))
         critic.deterministic, critic._followed = deterministic, followed
         critic.learn(total_timesteps, callback, tb_log_name="decompose", progress_bar=progress_bar)
-        critic.observation_pipeline = copy.deepcopy(arena.inputs.pipeline)
+        critic.observation_pipeline = copy.deepcopy(runner.inputs.pipeline)
     # Let go of the environment and of the experience.
     critic.env, critic._followed, critic.buffer_size = None, None, 1
     critic.replay_buffer = critic._make_buffer(critic.components)

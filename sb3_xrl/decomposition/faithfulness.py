@@ -11,13 +11,13 @@ import gymnasium as gym
 import numpy as np
 from stable_baselines3.common.vec_env import VecEnv
 
-from sb3_xrl.agents.arena import open_arena
-from sb3_xrl.basics.checks import require_count
+from sb3_xrl.agents.episodes import open_runner
 from sb3_xrl.decomposition import calibration
 from sb3_xrl.decomposition.rddqn import RDDQN
 from sb3_xrl.decomposition.trials import Trial, Trials
 from sb3_xrl.results import Faithfulness
 from sb3_xrl.rewards import names
+from sb3_xrl.utils.checks import require_count
 
 LEAST_EPISODES = 5
 
@@ -56,17 +56,17 @@ def check_decomposition(
     require_count(0, seed=seed)
     require_count(1, max_steps=1 if max_steps is None else max_steps)
     deterministic = getattr(model, "deterministic", True)
-    with open_arena(model, env) as arena:
-        names.same_components(arena.venv, model.components)
-        weights = names.objective_weights(arena.venv)
+    with open_runner(model, env) as runner:
+        names.same_components(runner.venv, model.components)
+        weights = names.objective_weights(runner.venv)
         if weights and model.objective_weights and weights != model.objective_weights:
             raise ValueError(
                 f"The model was trained with the weights {model.objective_weights}, but the environment's are "
                 f"{weights}. Pass the same weights."
             )
-        trials = Trials(model, arena, n_episodes, seed, deterministic, max_steps, progress_bar)
+        trials = Trials(model, runner, n_episodes, seed, deterministic, max_steps, progress_bar)
         plain = trials.run("Checking the bars")
-        for note in arena.stuck.notes(n_episodes):
+        for note in runner.stuck.notes(n_episodes):
             warnings.warn(note, stacklevel=2)
         predicted, realised, episode, step, tail_weight = _judged_states(plain, model.gamma)
         contrasts = _check_differences(trials, plain, step)

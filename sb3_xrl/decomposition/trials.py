@@ -11,12 +11,12 @@ from typing import Any
 import numpy as np
 from tqdm.auto import tqdm
 
-from sb3_xrl.agents import batches
-from sb3_xrl.agents.arena import Arena, Steps, in_batches
-from sb3_xrl.basics.progress import progress
+from sb3_xrl.agents.episodes import EpisodeRunner, Steps, in_batches
 from sb3_xrl.decomposition import calibration
 from sb3_xrl.decomposition.rddqn import RDDQN
 from sb3_xrl.rewards.contract import SumHistory, read_components
+from sb3_xrl.utils import batches
+from sb3_xrl.utils.progress import progress
 
 
 @dataclass
@@ -70,7 +70,7 @@ class Trials:
     """Runs a model's episodes, the same ones each time."""
 
     model: RDDQN
-    arena: Arena
+    runner: EpisodeRunner
     n_episodes: int
     seed: int
     deterministic: bool
@@ -80,9 +80,9 @@ class Trials:
 
     def run(self, title: str, detours: Mapping[int, int] | None = None) -> dict[int, Trial]:
         """:param detours: run only these episodes, and take a random other action at that step of each"""
-        self.arena.rewind()
+        self.runner.rewind()
         trials: dict[int, Trial] = defaultdict(Trial)
-        rounds = [r for r in self.arena.rounds(self.n_episodes) if detours is None or detours.keys() & r]
+        rounds = [r for r in self.runner.rounds(self.n_episodes) if detours is None or detours.keys() & r]
         with progress(self.progress_bar, title, sum(map(len, rounds)), unit="episode") as bar:
             for steps in in_batches(self._play(rounds, detours or {}, trials, bar)):
                 self._predict(steps, trials)
@@ -101,7 +101,7 @@ class Trials:
                         actions[lane] = np.random.default_rng([self.seed, episode, 3]).choice(others)
 
         for episodes in rounds:
-            for steps, infos in self.arena.play(
+            for steps, infos in self.runner.play(
                 episodes,
                 self.seed,
                 self.deterministic,

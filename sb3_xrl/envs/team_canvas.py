@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from PIL import Image, ImageColor, ImageDraw, ImageFont
 
-from sb3_xrl.basics.palette import INK
+from sb3_xrl.utils.palette import INK
 
 SIZE = 480
 PAPER = "#fbfbfd"

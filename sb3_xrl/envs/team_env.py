@@ -10,9 +10,9 @@ import numpy as np
 from gymnasium import spaces
 from pettingzoo import ParallelEnv
 
-from sb3_xrl.basics.checks import whole_number
 from sb3_xrl.envs.team_batches import Arrays, Batch, Vector
 from sb3_xrl.rewards.contract import COMPONENTS_KEY
+from sb3_xrl.utils.checks import whole_number
 
 
 class Snapshot(NamedTuple):

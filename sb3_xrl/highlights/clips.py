@@ -11,15 +11,15 @@ from typing import Any, Literal, NamedTuple, get_args
 import numpy as np
 from stable_baselines3.common.vec_env import VecEnv
 
-from sb3_xrl.agents import batches
-from sb3_xrl.agents.arena import Steps
-from sb3_xrl.basics.checks import require_count
-from sb3_xrl.basics.frames import stack_frames
+from sb3_xrl.agents.episodes import Steps
 from sb3_xrl.highlights.frames import Shot, step_rate
 from sb3_xrl.highlights.importance import Scorer
 from sb3_xrl.highlights.observations import draw_observations
 from sb3_xrl.results import Clip, Decomposition, Summary
 from sb3_xrl.rewards import names
+from sb3_xrl.utils import batches
+from sb3_xrl.utils.checks import require_count
+from sb3_xrl.utils.frames import stack_frames
 
 Method = Literal["highlights", "div", "frequency"]
 

@@ -15,11 +15,11 @@ import numpy as np
 from gymnasium.wrappers import AtariPreprocessing, NormalizeObservation
 from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecEnv
 
-from sb3_xrl.agents import batches
-from sb3_xrl.agents.borrowing import layers
 from sb3_xrl.agents.render_state import RenderState
-from sb3_xrl.basics.frames import copy_frame
-from sb3_xrl.basics.signals import keep_sigterm
+from sb3_xrl.utils import batches
+from sb3_xrl.utils.frames import copy_frame
+from sb3_xrl.utils.signals import keep_sigterm
+from sb3_xrl.utils.wrappers import layers
 
 _DEFAULT_STEP_RATE = 10
 

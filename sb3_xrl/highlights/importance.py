@@ -9,9 +9,9 @@ import numpy as np
 import torch as th
 from gymnasium import spaces
 
-from sb3_xrl.agents import batches
 from sb3_xrl.agents.agent import Agent
-from sb3_xrl.agents.arena import Arena, Steps
+from sb3_xrl.agents.episodes import EpisodeRunner, Steps
+from sb3_xrl.utils import batches
 
 _SAMPLED_ACTIONS = 64
 
@@ -57,10 +57,12 @@ class Scorer:
     """The importance, and the bars, of batches of states.
 
     :param critic: an RDDQN or a critic made by ``decompose``, if there is one
-    :param arena: where the agent acts; without it, values stay in the units of training
+    :param runner: where the agent acts; without it, values stay in the units of training
     """
 
-    def __init__(self, agent: Agent, critic: Any, importance: Importance, arena: Arena | None = None) -> None:
+    def __init__(
+        self, agent: Agent, critic: Any, importance: Importance, runner: EpisodeRunner | None = None
+    ) -> None:
         self._agent, self.critic, self._importance, self._scale = agent, critic, importance, 1.0
         self._sampled: np.ndarray | None = None
         self._values, quantity = self._choose_values()
@@ -85,8 +87,8 @@ class Scorer:
             )
         has_q_values = self._sampled is not None or agent.q_network is not None
         has_state_values = self._values is None and hasattr(agent.policy, "predict_values")
-        if arena is not None and critic is None and (has_q_values or has_state_values):
-            self._scale = arena.inputs.reward_scale(lambda: self._returns_over_values(arena.sample))
+        if runner is not None and critic is None and (has_q_values or has_state_values):
+            self._scale = runner.inputs.reward_scale(lambda: self._returns_over_values(runner.sample))
 
     def bars(self, steps: Steps) -> np.ndarray | None:
         """(rows, actions, components), or None for an agent without bars."""

@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
-from sb3_xrl.agents import batches
-from sb3_xrl.basics.palette import INK, colour
+from sb3_xrl.utils import batches
+from sb3_xrl.utils.palette import INK, colour
 
 _ROWS, _COLUMNS, _MOST_CHANNELS = 16, 3, 8
 _ROW, _LINE, _VALUE, _LONGEST_NAME, _MARGIN = 24, 130, 96, 240, 10

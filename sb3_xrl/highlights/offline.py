@@ -9,11 +9,11 @@ from typing import IO, Any
 
 import numpy as np
 
-from sb3_xrl.agents import batches
-from sb3_xrl.agents.arena import Steps
+from sb3_xrl.agents.episodes import Steps
 from sb3_xrl.highlights import selection
 from sb3_xrl.highlights.clips import ClipBuilder
 from sb3_xrl.highlights.selection import Place
+from sb3_xrl.utils import batches
 
 _RECORD = np.dtype([("importance", np.float64), ("fingerprint", np.uint32), ("row", np.uint32)])
 

@@ -8,14 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from sb3_xrl.agents import batches
-from sb3_xrl.agents.arena import Steps
+from sb3_xrl.agents.episodes import Steps
 from sb3_xrl.agents.stuck import StuckDetector
 from sb3_xrl.highlights import selection
 from sb3_xrl.highlights.clips import ClipBuilder, Moment
 from sb3_xrl.highlights.frames import Shot
 from sb3_xrl.highlights.selection import Place
 from sb3_xrl.results import Summary
+from sb3_xrl.utils import batches
 
 _LEAST_BATCH = 16
 # Under "div" one state can displace several clips, so some more are kept in reserve.

@@ -8,10 +8,9 @@ import gymnasium as gym
 import numpy as np
 from stable_baselines3.common.base_class import BaseAlgorithm
 
-from sb3_xrl.agents import batches
+from sb3_xrl.agents.action_masks import action_mask_reader
 from sb3_xrl.agents.agent import Agent, evaluating
-from sb3_xrl.agents.arena import Steps, open_arena
-from sb3_xrl.agents.availability import availability_reader
+from sb3_xrl.agents.episodes import Steps, open_runner
 from sb3_xrl.agents.preprocessing import Preprocessor, find_stage
 from sb3_xrl.agents.stepping import vectorized
 from sb3_xrl.highlights.clips import ClipBuilder, Method, Settings
@@ -19,6 +18,7 @@ from sb3_xrl.highlights.frames import FrameRecorder, why_no_frames
 from sb3_xrl.highlights.importance import Importance, Scorer, find_critic
 from sb3_xrl.highlights.online import OnlineSummary
 from sb3_xrl.results import Summary
+from sb3_xrl.utils import batches
 
 
 class HighlightsRecorder(gym.Wrapper):
@@ -61,12 +61,12 @@ class HighlightsRecorder(gym.Wrapper):
         super().__init__(self._frames if settings.has_video else env)
         self._agent = agent = Agent(model)
         critic = find_critic(model, critic)
-        with open_arena(critic or model, env) as arena:
-            scorer = Scorer(arena.agent, critic, importance, arena)
-        _require_same_statistics(env, find_stage(arena.inputs.pipeline, "gymnasium"))
-        self._preprocess = Preprocessor(arena.inputs.pipeline, env.observation_space)
+        with open_runner(critic or model, env) as runner:
+            scorer = Scorer(runner.agent, critic, importance, runner)
+        _require_same_statistics(env, find_stage(runner.inputs.pipeline, "gymnasium"))
+        self._preprocess = Preprocessor(runner.inputs.pipeline, env.observation_space)
         venv = vectorized(env)
-        self._read_available = availability_reader(agent, venv)
+        self._read_available = action_mask_reader(agent, venv)
         self._builder = ClipBuilder(settings, scorer, venv)
         self._builder.why_no_frames = cause
         self._online = OnlineSummary(self._builder)

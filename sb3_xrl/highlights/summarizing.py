@@ -15,11 +15,8 @@ from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.vec_env import VecEnv
 from tqdm.auto import tqdm
 
-from sb3_xrl.agents import batches
-from sb3_xrl.agents.arena import Arena, Steps, in_batches, open_arena
+from sb3_xrl.agents.episodes import EpisodeRunner, Steps, in_batches, open_runner
 from sb3_xrl.agents.preprocessing import is_wrapped
-from sb3_xrl.basics.checks import require_count
-from sb3_xrl.basics.progress import progress
 from sb3_xrl.highlights.clips import ClipBuilder, Method, Moment, Settings
 from sb3_xrl.highlights.frames import FrameRecorder, VecFrameRecorder, why_no_frames
 from sb3_xrl.highlights.importance import Importance, Scorer, find_critic
@@ -27,6 +24,9 @@ from sb3_xrl.highlights.offline import OfflineScores, fingerprints
 from sb3_xrl.highlights.online import OnlineSummary
 from sb3_xrl.highlights.selection import Place
 from sb3_xrl.results import Clip, Summary
+from sb3_xrl.utils import batches
+from sb3_xrl.utils.checks import require_count
+from sb3_xrl.utils.progress import progress
 
 _RECENT_EPISODES = 10
 _FIRST_LIVES = "Each episode is a game's first life. For whole games, use terminal_on_life_loss=False."
@@ -80,12 +80,12 @@ def summarize(
     if deterministic is None:
         deterministic = getattr(critic, "deterministic", True)
     # A critic holds a copy of its model, and a record of what that model observes.
-    with open_arena(critic or model, env) as arena:
-        builder = ClipBuilder(settings, Scorer(arena.agent, critic, importance, arena), arena.venv)
-        return _Job(arena, builder, n_episodes, deterministic, max_steps, progress_bar).run(env)
+    with open_runner(critic or model, env) as runner:
+        builder = ClipBuilder(settings, Scorer(runner.agent, critic, importance, runner), runner.venv)
+        return _Job(runner, builder, n_episodes, deterministic, max_steps, progress_bar).run(env)
 
 
-def rehearse(model: BaseAlgorithm, env: gym.Env | VecEnv, **arguments: Any) -> None:
+def dry_run(model: BaseAlgorithm, env: gym.Env | VecEnv, **arguments: Any) -> None:
     """Summarise one step, to raise now what would otherwise be raised after long work."""
     require_count(1, n_episodes=arguments.get("n_episodes", 1))
     arguments.update(n_episodes=1, max_steps=1, progress_bar=False)
@@ -95,7 +95,7 @@ def rehearse(model: BaseAlgorithm, env: gym.Env | VecEnv, **arguments: Any) -> N
 
 @dataclass
 class _Job:
-    arena: Arena
+    runner: EpisodeRunner
     builder: ClipBuilder
     n_episodes: int
     deterministic: bool
@@ -107,41 +107,46 @@ class _Job:
 
     def run(self, env: gym.Env | VecEnv) -> Summary:
         extras = {"deterministic": self.deterministic, "max_steps": self.max_steps}
-        recorder, settings = self._restart(self.arena), self.builder.settings
-        observations = self.arena.reset(range(1), settings.seed, recorder)
+        recorder, settings = self._restart(self.runner), self.builder.settings
+        observations = self.runner.reset(range(1), settings.seed, recorder)
         self.builder.why_no_frames = why_no_frames(env, settings.frames, lambda: recorder.draw(0))
         first = self._look(observations, recorder)
         # What outlives a reset, such as a counter, is replayed by running every episode again in order.
         independent = first == self._opening(recorder)
-        if independent or first == self._opening(self._restart(self.arena)):
+        if independent or first == self._opening(self._restart(self.runner)):
             with tempfile.TemporaryFile() as spool:
                 scores = OfflineScores(self.builder, spool)
-                for steps in in_batches(self._watch(self._restart(self.arena), draw=False)):
+                for steps in in_batches(self._watch(self._restart(self.runner), draw=False)):
                     scores.add(steps)
-                places, stuck = scores.select(self.arena.stuck.found), self.arena.stuck.notes(self.n_episodes)
-            for arena, rounds, whole in self._ways_to_replay(places, independent):
-                if (clips := self._replay(arena, rounds, whole, scores, places)) is not None:
+                places, stuck = (
+                    scores.select(self.runner.stuck.found),
+                    self.runner.stuck.notes(self.n_episodes),
+                )
+            for runner, rounds, whole in self._ways_to_replay(places, independent):
+                if (clips := self._replay(runner, rounds, whole, scores, places)) is not None:
                     return self.builder.summary(
                         clips, "offline", self.n_episodes, scores.n_states, self._notes(), stuck, **extras
                     )
-        online, recorder = OnlineSummary(self.builder), self._restart(self.arena)
+        online, recorder = OnlineSummary(self.builder), self._restart(self.runner)
         for steps in self._watch(recorder, draw=settings.has_video):
-            online.add(steps, [recorder.shots.get(lane) for lane in steps.episode % self.arena.venv.num_envs])
+            online.add(
+                steps, [recorder.shots.get(lane) for lane in steps.episode % self.runner.venv.num_envs]
+            )
         return online.summary(
-            [_NOT_REPLAYABLE, *self._notes()], self.arena.stuck.notes(self.n_episodes), **extras
+            [_NOT_REPLAYABLE, *self._notes()], self.runner.stuck.notes(self.n_episodes), **extras
         )
 
     def _notes(self) -> list[str]:
-        return [_FIRST_LIVES] if self.arena.ends_with_a_life else self._shortfall()
+        return [_FIRST_LIVES] if self.runner.ends_with_a_life else self._shortfall()
 
     def _shortfall(self) -> list[str]:
         """A model whose file cannot tell of VecNormalize may still show its lack, by doing far worse."""
-        model, monitored = self.arena.agent.model, list(self._monitored.values())
+        model, monitored = self.runner.agent.model, list(self._monitored.values())
         earlier = [episode["r"] for episode in model.ep_info_buffer or ()][-_RECENT_EPISODES:]
         is_comparable = not self.max_steps and (
-            monitored or not is_wrapped(self.arena.venv, gym.RewardWrapper)
+            monitored or not is_wrapped(self.runner.venv, gym.RewardWrapper)
         )
-        if not (is_comparable and self.arena.inputs.is_in_doubt) or len(earlier) < _RECENT_EPISODES:
+        if not (is_comparable and self.runner.inputs.is_in_doubt) or len(earlier) < _RECENT_EPISODES:
             return []
         mean = np.mean(monitored) if monitored else self._reward / self.n_episodes
         if mean >= np.quantile(earlier, 0.1):
@@ -153,24 +158,26 @@ class _Job:
         warnings.warn(note, stacklevel=4)
         return [note]
 
-    def _restart(self, arena: Arena) -> VecFrameRecorder:
+    def _restart(self, runner: EpisodeRunner) -> VecFrameRecorder:
         observing = self.builder.why_no_frames is not None
-        arena.rewind(lambda env: FrameRecorder(env, observing))
-        return VecFrameRecorder(arena.venv, observing)
+        runner.rewind(lambda env: FrameRecorder(env, observing))
+        return VecFrameRecorder(runner.venv, observing)
 
     def _opening(self, recorder: VecFrameRecorder) -> tuple[bytes, bytes]:
         """The first observation and frame. They show at once if the environment cannot replay."""
-        return self._look(self.arena.reset(range(1), self.builder.settings.seed, recorder), recorder)
+        return self._look(self.runner.reset(range(1), self.builder.settings.seed, recorder), recorder)
 
     def _look(self, observations: Any, recorder: VecFrameRecorder) -> tuple[bytes, bytes]:
         draws = self.builder.settings.has_video and not self.builder.why_no_frames
         return batches.flatten(observations).tobytes(), recorder.draw(0).tobytes() if draws else b""
 
     def _play(
-        self, arena: Arena, recorder: VecFrameRecorder, episodes: range, bar: tqdm | None
+        self, runner: EpisodeRunner, recorder: VecFrameRecorder, episodes: range, bar: tqdm | None
     ) -> Iterator[Steps]:
         seed = self.builder.settings.seed
-        for steps, infos in arena.play(episodes, seed, self.deterministic, self.max_steps, recorder, bar=bar):
+        for steps, infos in runner.play(
+            episodes, seed, self.deterministic, self.max_steps, recorder, bar=bar
+        ):
             for episode, info in zip(steps.episode, infos, strict=True):
                 if "episode" in info:
                     self._monitored[episode] = float(np.sum(info["episode"]["r"]))
@@ -179,9 +186,9 @@ class _Job:
     def _watch(self, recorder: VecFrameRecorder, draw: bool) -> Iterator[Steps]:
         self._reward = 0.0
         with progress(self.progress_bar, "Watching", self.n_episodes, unit="episode") as bar:
-            for episodes in self.arena.rounds(self.n_episodes):
+            for episodes in self.runner.rounds(self.n_episodes):
                 recorder.lanes = range(len(episodes)) if draw else ()
-                for steps in self._play(self.arena, recorder, episodes, bar):
+                for steps in self._play(self.runner, recorder, episodes, bar):
                     self._reward += sum(steps.reward.tolist())
                     yield steps
                     if draw:
@@ -189,29 +196,34 @@ class _Job:
 
     def _ways_to_replay(
         self, places: list[Place], independent: bool
-    ) -> Iterator[tuple[Arena, list[range], bool]]:
+    ) -> Iterator[tuple[EpisodeRunner, list[range], bool]]:
         """Where to replay, which rounds, and whether to run them to their ends; the cheapest way first."""
         winners = sorted({episode for episode, _ in places})
-        rounds = self.arena.rounds(self.n_episodes)
+        rounds = self.runner.rounds(self.n_episodes)
         if independent:
-            if (single := self.arena.single()) is not None:
+            if (single := self.runner.single()) is not None:
                 yield single, [range(episode, episode + 1) for episode in winners], False
-            yield self.arena, [episodes for episodes in rounds if any(e in episodes for e in winners)], False
+            yield self.runner, [episodes for episodes in rounds if any(e in episodes for e in winners)], False
         yield (
-            self.arena,
+            self.runner,
             [episodes for episodes in rounds if episodes.start <= max(winners, default=-1)],
             True,
         )
 
     def _replay(
-        self, arena: Arena, rounds: list[range], whole: bool, scores: OfflineScores, places: list[Place]
+        self,
+        runner: EpisodeRunner,
+        rounds: list[range],
+        whole: bool,
+        scores: OfflineScores,
+        places: list[Place],
     ) -> list[Clip] | None:
         """The clips, or None if any step differs from the one that was scored."""
-        recorder, clips = self._restart(arena), []
+        recorder, clips = self._restart(runner), []
         with progress(self.progress_bar, "Drawing clips", len(rounds), unit="episode") as bar:
             for episodes in rounds:
                 windows = {place: scores.window(place) for place in places if place[0] in episodes}
-                moments = self._record(arena, recorder, episodes, scores, windows, whole, bar)
+                moments = self._record(runner, recorder, episodes, scores, windows, whole, bar)
                 if moments is None:
                     return None
                 for (episode, key_step), window in windows.items():
@@ -221,7 +233,7 @@ class _Job:
 
     def _record(
         self,
-        arena: Arena,
+        runner: EpisodeRunner,
         recorder: VecFrameRecorder,
         episodes: range,
         scores: OfflineScores,
@@ -241,7 +253,7 @@ class _Job:
 
         moments: dict[Place, Moment] = {}
         aim(0)
-        for steps in self._play(arena, recorder, episodes, None):
+        for steps in self._play(runner, recorder, episodes, None):
             step = int(steps.step[0])
             bar.set_postfix_str(f"step {step + 1:,}", refresh=False)
             bar.update(0)

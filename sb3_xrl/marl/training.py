@@ -15,12 +15,12 @@ from stable_baselines3.common.preprocessing import is_image_space
 from stable_baselines3.common.type_aliases import MaybeCallback
 from stable_baselines3.common.vec_env import VecEnv, VecMonitor
 
-from sb3_xrl.agents.extras import require
-from sb3_xrl.agents.randomness import kept_global_random_state
-from sb3_xrl.basics.checks import require_count
-from sb3_xrl.marl.copies import copies_of
-from sb3_xrl.marl.seats import Seats
+from sb3_xrl.marl.fixed_agents import FixedAgentsWrapper
 from sb3_xrl.marl.vec_env import TeamVecEnv
+from sb3_xrl.rewind.copies import copies_of
+from sb3_xrl.rewind.global_rng import kept_global_random_state
+from sb3_xrl.utils.checks import require_count
+from sb3_xrl.utils.extras import require
 
 
 def team_vec_env(
@@ -36,7 +36,9 @@ def team_vec_env(
     :func:`train_team`.
     """
     require_count(1, n_envs=n_envs)
-    return VecMonitor(TeamVecEnv([Seats(each, agents, others) for each in islice(copies_of(env), n_envs)]))
+    return VecMonitor(
+        TeamVecEnv([FixedAgentsWrapper(each, agents, others) for each in islice(copies_of(env), n_envs)])
+    )
 
 
 def train_team(
@@ -68,7 +70,7 @@ def train_team(
     :param kwargs: the algorithm's own arguments. PPO's ``n_steps`` is 128 by default, as it counts for each slot.
     """
     vec_env = team_vec_env(env, n_envs, agents=agents, others=others)
-    algorithm = algorithm or _fitting_algorithm(Seats(next(copies_of(env)), agents, others))
+    algorithm = algorithm or _fitting_algorithm(FixedAgentsWrapper(next(copies_of(env)), agents, others))
     if issubclass(algorithm, OnPolicyAlgorithm) and not issubclass(algorithm, A2C):
         kwargs.setdefault("n_steps", 128)
     policy = policy or _fitting_policy(algorithm, vec_env.observation_space)
@@ -81,7 +83,7 @@ def train_team(
     return model
 
 
-def _fitting_algorithm(seats: Seats) -> type[BaseAlgorithm]:
+def _fitting_algorithm(seats: FixedAgentsWrapper) -> type[BaseAlgorithm]:
     with kept_global_random_state():
         seats.reset(seed=0)
     has_masks = any(seats.reported_mask(agent) is not None for agent in seats.agents)

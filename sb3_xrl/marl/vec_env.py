@@ -11,14 +11,14 @@ from stable_baselines3.common.vec_env.base_vec_env import VecEnvIndices, VecEnvS
 from supersuit import pettingzoo_env_to_vec_env_v1
 from supersuit.vector import ConcatVecEnv
 
-from sb3_xrl.marl.seats import Seats
+from sb3_xrl.marl.fixed_agents import FixedAgentsWrapper
 from sb3_xrl.marl.steps import is_finite
 
 
 class TeamVecEnv(VecEnv):
     """One slot for each seat of each environment."""
 
-    def __init__(self, envs: list[Seats]) -> None:
+    def __init__(self, envs: list[FixedAgentsWrapper]) -> None:
         self._slots = [(env, seat) for env in envs for seat in range(len(env.agents))]
         self._venv = ConcatVecEnv([functools.partial(pettingzoo_env_to_vec_env_v1, env) for env in envs])
         super().__init__(self._venv.num_envs, self._venv.observation_space, self._venv.action_space)

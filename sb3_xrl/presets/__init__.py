@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
-from sb3_xrl.presets import atari, butterfly, classic, mpe2, own, sisl
-from sb3_xrl.presets.preset import Preset
+from sb3_xrl.presets import atari, butterfly, classic, mpe2, mujoco, own, sisl
+from sb3_xrl.presets.preset import Native, Preset
 
-__all__ = ["PRESETS", "Preset", "preset_for"]
+__all__ = ["PRESETS", "Native", "Preset", "native_of", "preset_for"]
 
-PRESETS = {
-    module: preset
-    for family in (atari, butterfly, classic, mpe2, own, sisl)
-    for module, preset in family.PRESETS.items()
-}
+_FAMILIES = (atari, butterfly, classic, mpe2, mujoco, own, sisl)
+PRESETS = {module: preset for family in _FAMILIES for module, preset in family.PRESETS.items()}
+_NATIVES = {name: native for family in _FAMILIES for name, native in getattr(family, "NATIVES", {}).items()}
 
 
 def preset_for(env: Any) -> Preset:
@@ -25,3 +24,9 @@ def preset_for(env: Any) -> Preset:
     while module and module not in PRESETS:
         module = module.rpartition(".")[0]
     return PRESETS.get(module, Preset())
+
+
+@functools.lru_cache(maxsize=1024)
+def native_of(kind: type) -> Native | None:
+    """How to keep the state of objects of this class, if it is a known simulator's."""
+    return _NATIVES.get(f"{getattr(kind, '__module__', '')}.{kind.__name__}")

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Hashable, Sequence
 from typing import Any
 
-from sb3_xrl.presets.preset import Preset
+from sb3_xrl.presets.preset import Native, Preset
 
 # Players can help or harm each other here, so only their rewards tell whether they are opposed.
 _MIXED = ("custom", "joust", "mario_bros", "space_invaders", "wizard_of_wor")
@@ -22,3 +22,8 @@ def _team(env: Any) -> Sequence[Hashable]:
 
 
 PRESETS = {"pettingzoo.atari": Preset(team=_team)}
+NATIVES = {
+    "ale_py._ale_py.ALEInterface": Native(
+        lambda ale: ale.cloneState(include_rng=True), lambda ale, saved: ale.restoreState(saved)
+    )
+}

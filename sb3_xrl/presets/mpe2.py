@@ -6,6 +6,7 @@ from collections.abc import Hashable
 from dataclasses import replace
 from typing import Any
 
+from sb3_xrl.presets.mpe2_batch import Mpe2Batches
 from sb3_xrl.presets.preset import Preset, all_agents
 
 
@@ -26,7 +27,12 @@ def _set_silent(env: Any, speaker: Hashable, is_silent: bool) -> None:
     next(agent for agent in env.world.agents if agent.name == speaker).silent = is_silent
 
 
-_ANY_WORLD = Preset(no_op=0, speakers=_speakers, set_silent=_set_silent)
+_ANY_WORLD = Preset(
+    no_op=0,
+    speakers=_speakers,
+    set_silent=_set_silent,
+    batches=lambda env: Mpe2Batches(env) if Mpe2Batches.fits(env) else None,
+)
 # Of two sides, the one that is usually a team of several.
 _TEAMS = {
     "collect_treasure": all_agents,

@@ -12,7 +12,7 @@ from pathlib import Path
 import imageio_ffmpeg
 import numpy as np
 
-from sb3_xrl.basics.paths import atomic_path
+from sb3_xrl.utils.paths import atomic_path
 
 # yuv420p, which every player takes, needs even sizes. Pad: rescaling would blur the frames.
 _H264 = (

@@ -12,10 +12,10 @@ from typing import Any, NamedTuple
 
 import jinja2
 
-from sb3_xrl.basics.paths import atomic_path
 from sb3_xrl.report.findings import about_unknown_errors, findings
 from sb3_xrl.report.views import Views, thumbnail_uri, video_uri
 from sb3_xrl.results import Result
+from sb3_xrl.utils.paths import atomic_path
 
 Results = Result | Iterable[Result] | Mapping[str, Result | Iterable[Result]]
 _TITLE = "Agent report"

@@ -6,7 +6,7 @@ import functools
 import textwrap
 from typing import Any
 
-from sb3_xrl.basics.palette import COLOURS, INK, colour
+from sb3_xrl.utils.palette import COLOURS, INK, colour
 
 # Patterns extend the ten colours.
 HATCHES = ("", "////", "\\\\\\\\", "||||", "----")

@@ -9,11 +9,11 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from sb3_xrl.basics.paths import atomic_path
-from sb3_xrl.basics.progress import progress
 from sb3_xrl.report import encoding
 from sb3_xrl.report.screen import Screen
 from sb3_xrl.results import Clip, Summary
+from sb3_xrl.utils.paths import atomic_path
+from sb3_xrl.utils.progress import progress
 
 
 def write_video(result: Summary | Clip, path: str | os.PathLike[str]) -> Path:

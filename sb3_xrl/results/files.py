@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from sb3_xrl.basics.paths import atomic_path
+from sb3_xrl.utils.paths import atomic_path
 
 FORMAT = "sb3_xrl"
 FORMAT_VERSION = 3

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from sb3_xrl.agents.batches import each
+from sb3_xrl.utils.batches import each
 
 
 def _is_stored(buffer: Any, value: Any) -> bool:

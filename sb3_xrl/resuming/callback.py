@@ -20,12 +20,12 @@ from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.noise import ActionNoise
 from stable_baselines3.common.save_util import load_from_zip_file
 
-from sb3_xrl.agents.batches import flatten
-from sb3_xrl.agents.randomness import global_random_state, set_global_random_state
 from sb3_xrl.agents.saving import without_compilation
-from sb3_xrl.basics.paths import atomic_path, remove_scratch
 from sb3_xrl.resuming import buffers, identity
-from sb3_xrl.resuming.environment import Anchors, restore_statistics, statistics_of
+from sb3_xrl.rewind.across_processes import Anchors, restore_statistics, statistics_of
+from sb3_xrl.rewind.global_rng import global_random_state, set_global_random_state
+from sb3_xrl.utils.batches import flatten
+from sb3_xrl.utils.paths import atomic_path, remove_scratch
 
 _MAGIC = b"sb3_xrl training checkpoint 1\n"
 # What model.save leaves out, as only a run in progress needs it.

@@ -10,14 +10,14 @@ import numpy as np
 from gymnasium import spaces
 from pettingzoo import ParallelEnv
 
-from sb3_xrl.agents.borrowing import package_of
 from sb3_xrl.agents.sampling import choose
 from sb3_xrl.presets import preset_for
-from sb3_xrl.shapley.generators import Ambient
-from sb3_xrl.shapley.lanes import Move, SeparateLanes
-from sb3_xrl.shapley.policies import Actor, FunctionActor, Turn
-from sb3_xrl.shapley.simulation import layer_with, layers, simulate
-from sb3_xrl.shapley.snapshots import make_scratch
+from sb3_xrl.rewind.in_place import package_of
+from sb3_xrl.rewind.rng import GlobalRngs
+from sb3_xrl.rewind.simulation import layer_with, layers, simulate
+from sb3_xrl.rewind.snapshots import make_scratch
+from sb3_xrl.rollouts.actors import Actor, FunctionActor, Turn
+from sb3_xrl.rollouts.lanes import Move, SeparateLanes
 
 
 class Fixed:
@@ -171,13 +171,13 @@ def _known_no_op(env: Any, agent: Hashable) -> Any:
 
 
 def check_known_no_ops(
-    env: Any, absences: dict[int, Actor], make: Callable[[], Any], ambient: Ambient
+    env: Any, absences: dict[int, Actor], make: Callable[[], Any], global_rngs: GlobalRngs
 ) -> None:
     """Send the no-ops through the wrappers of a scratch environment, and see that they arrive as no-ops."""
     known = {agent: actor.action for agent, actor in absences.items() if isinstance(actor, KnownNoOp)}
     if not known or all(package_of(type(wrapper)) == "pettingzoo" for wrapper in list(layers(env))[:-1]):
         return
-    with ambient.kept():
+    with global_rngs.kept():
         simulation = simulate(make_scratch(make))
         simulation.reset(0, None)
         core, ids = simulation.env.unwrapped, simulation.ids

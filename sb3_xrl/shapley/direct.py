@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
+from sb3_xrl.rollouts.actors import BatchActor, ModelActor
 from sb3_xrl.shapley.hooks import Batch
-from sb3_xrl.shapley.policies import BatchActor, ModelActor
 from sb3_xrl.shapley.team import Team
 
 Chooser = Callable[[Mapping[Any, np.ndarray], np.ndarray], None]

@@ -10,59 +10,63 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from sb3_xrl.agents.capture import CannotCapture
-from sb3_xrl.basics.frames import copy_frame, stack_frames
 from sb3_xrl.rewards.contract import NAMES_ATTRIBUTE
-from sb3_xrl.shapley import noise
-from sb3_xrl.shapley.lanes import SeparateLanes, actions_by_lane
-from sb3_xrl.shapley.policies import Memory, Turn
+from sb3_xrl.rewind.capture import CannotCapture
+from sb3_xrl.rewind.record import Mismatch, Transition, global_state, record_step
+from sb3_xrl.rewind.simulation import CycleSimulation, Simulation, copy_data, layer_with
+from sb3_xrl.rewind.snapshots import SNAPSHOT_METHODS, TAKERS, Replayed, Start, batch_source, is_in_sight
+from sb3_xrl.rollouts.actors import Memory, Turn
+from sb3_xrl.rollouts.engine import RolloutEngine, State
+from sb3_xrl.rollouts.lanes import SeparateLanes, actions_by_lane
+from sb3_xrl.rollouts.workers import run_all
 from sb3_xrl.shapley.recall import Recall
-from sb3_xrl.shapley.record import Mismatch, Transition, global_state, record_step
-from sb3_xrl.shapley.rollouts import Engine, State
-from sb3_xrl.shapley.simulation import CycleSimulation, Simulation, copy_data, layer_with
-from sb3_xrl.shapley.snapshots import SNAPSHOT_METHODS, TAKERS, Replayed, Start, batch_source, is_in_sight
 from sb3_xrl.shapley.team import Team
 from sb3_xrl.shapley.verify import Check, find_fault
-from sb3_xrl.shapley.workers import run_all
+from sb3_xrl.utils import noise
+from sb3_xrl.utils.frames import copy_frame, stack_frames
 
-WAYS = ("batch", "snapshot", "capture", "replay")
+RESTORE_METHODS = ("batch", "snapshot", "capture", "replay")
 _LARGEST_KEPT_STATE = 1024
 _STATES_PER_CHECK = 8
 
 
-class Way(NamedTuple):
+class RestoreMethod(NamedTuple):
     """A way of returning to a state, and whether to step it as a :class:`CycleSimulation`."""
 
     name: str
     is_lean: bool = False
 
 
-def ways_for(simulation: Simulation, fastest: str = "batch") -> list[Way]:
+def methods_for(simulation: Simulation, fastest: str = "batch") -> list[RestoreMethod]:
     """The ways that might work, the fastest first."""
     offered = {
         "batch": batch_source(simulation.env),
         "snapshot": layer_with(simulation.env, *SNAPSHOT_METHODS),
     }
-    names = [name for name in WAYS[WAYS.index(fastest) :] if offered.get(name, True) is not None]
+    names = [
+        name
+        for name in RESTORE_METHODS[RESTORE_METHODS.index(fastest) :]
+        if offered.get(name, True) is not None
+    ]
     can_be_lean = CycleSimulation.fits(simulation)
     return [
-        Way(name, lean)
+        RestoreMethod(name, lean)
         for name in names
         for lean in (True, False)
         if not lean or (can_be_lean and name != "batch")
     ]
 
 
-class Ladder:
+class RestoreFallback:
     """The ways that have not failed yet, and why the others did."""
 
-    def __init__(self, ways: list[Way]) -> None:
+    def __init__(self, ways: list[RestoreMethod]) -> None:
         self.ways = ways
         self.faults: dict[str, str] = {}
         # A copy of all the environment's attributes lacked some of its state.
         self.is_partly_outside = False
 
-    def climb(self, attempt: Callable[[Way], Any]) -> Any:
+    def first_that_works(self, attempt: Callable[[RestoreMethod], Any]) -> Any:
         """The result of the first way that works."""
         while self.ways:
             way = self.ways[0]
@@ -73,7 +77,7 @@ class Ladder:
                 self.ways = [other for other in self.ways if other.name != way.name]
             except Mismatch as fault:
                 self.faults[way.name] = str(fault)
-                self.is_partly_outside |= way == Way("capture")
+                self.is_partly_outside |= way == RestoreMethod("capture")
                 del self.ways[0]
             if way.name in ("batch", "snapshot") and all(other.name != way.name for other in self.ways):
                 message = f"The environment's {way.name} methods are not used: {self.faults[way.name]}."
@@ -96,23 +100,23 @@ class Episode:
     global_states: list[Any] = field(default_factory=list)
     frames: list[np.ndarray] = field(default_factory=list)
     is_in_sight: bool = False
-    way: Way = field(init=False)
+    way: RestoreMethod = field(init=False)
 
     def play(
         self,
-        engine: Engine,
+        engine: RolloutEngine,
         simulation: Simulation,
         memory: Memory,
         seed: int,
-        way: Way,
+        way: RestoreMethod,
         n_steps: int | None = None,
     ) -> Iterator[None]:
         """Play to the end with everyone present, pausing in each state in which someone chooses an action."""
-        team, ambient = engine.team, engine.bench.ambient
+        team, global_rngs = engine.team, engine.bench.global_rngs
         self.components |= dict.fromkeys(getattr(simulation.env.unwrapped, NAMES_ATTRIBUTE, ()))
         self.way, self.is_in_sight = way, is_in_sight(way.name, simulation)
-        lanes = SeparateLanes([simulation], ambient, [None])
-        recall = Recall(team, ambient)
+        lanes = SeparateLanes([simulation], global_rngs, [None])
+        recall = Recall(team, global_rngs)
         for step in engine.steps():
             if simulation.is_over or step == n_steps:
                 break
@@ -121,16 +125,18 @@ class Episode:
             if engine.peeks is not None:
                 engine.peeks.check(simulation.env)
             recall.note(simulation, step)
-            turn = Turn(lanes, noise.mix(np.array([seed]), step), memory, np.zeros(1, dtype=bool), ambient)
+            turn = Turn(
+                lanes, noise.mix(np.array([seed]), step), memory, np.zeros(1, dtype=bool), global_rngs
+            )
             (actions,) = actions_by_lane(team.ask_policies(turn, lanes.due()), 1)
             self.transitions.append(
-                record_step(simulation, actions, None if way.name == "batch" else ambient)[0]
+                record_step(simulation, actions, None if way.name == "batch" else global_rngs)[0]
             )
             for agent in team.paid:
                 self.components |= dict.fromkeys(simulation.components.get(agent, ()))
         recall.check()
 
-    def verify(self, engine: Engine, n_jobs: int | None) -> None:
+    def verify(self, engine: RolloutEngine, n_jobs: int | None) -> None:
         size = len(self.states) if self.transitions[0].observations is not None else _STATES_PER_CHECK
         components = tuple(self.components) if engine.team.splits_reward else ()
         checks = [
@@ -167,7 +173,7 @@ class Episode:
 
 
 def take_state(
-    way: Way, simulation: Simulation, memory: Memory, start: Start, transitions: list[Transition]
+    way: RestoreMethod, simulation: Simulation, memory: Memory, start: Start, transitions: list[Transition]
 ) -> State:
     step = len(transitions)
     snapshot = Replayed(start, transitions, step) if way.name == "replay" else TAKERS[way.name](simulation)
@@ -177,8 +183,8 @@ def take_state(
 
 
 def play_episode(
-    engine: Engine,
-    way: Way,
+    engine: RolloutEngine,
+    way: RestoreMethod,
     seed: int,
     *,
     options: dict | None = None,
@@ -188,11 +194,11 @@ def play_episode(
     n_jobs: int | None = 1,
 ) -> Episode:
     """Play an episode on a scratch environment, and keep its first ``n_states`` states, verified."""
-    ambient, episode, memory = engine.bench.ambient, Episode(), engine.team.first_memory()
-    ambient.reseed_all(seed)
+    global_rngs, episode, memory = engine.bench.global_rngs, Episode(), engine.team.first_memory()
+    global_rngs.reseed_all(seed)
     start = Start(seed, copy.deepcopy(options), scramble=True)
     simulation = start.prepare(None, engine.bench)
-    start = start.record(simulation, ambient)[0]
+    start = start.record(simulation, global_rngs)[0]
     for _ in episode.play(engine, simulation, memory, seed, way, None if way.name == "batch" else n_steps):
         if n_states is None or len(episode.states) < n_states:
             episode.look(simulation, with_frames)

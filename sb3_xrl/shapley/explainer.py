@@ -12,27 +12,27 @@ import numpy as np
 from pettingzoo import AECEnv, ParallelEnv
 from pettingzoo.utils.wrappers import BaseParallelWrapper, BaseWrapper
 
-from sb3_xrl.agents.capture import Copier, environment_maker
-from sb3_xrl.agents.randomness import kept_global_random_state
-from sb3_xrl.basics.checks import whole_number
+from sb3_xrl.estimators import DEFAULT_BUDGET, Plan
 from sb3_xrl.results import ShapleyValues
 from sb3_xrl.rewards.contract import NAMES_ATTRIBUTE
+from sb3_xrl.rewind.capture import Copier, environment_maker
+from sb3_xrl.rewind.edits import Edits
+from sb3_xrl.rewind.global_rng import kept_global_random_state
+from sb3_xrl.rewind.rng import GlobalRngs, code_of
+from sb3_xrl.rewind.snapshots import make_scratch
+from sb3_xrl.rollouts.engine import RolloutEngine
 from sb3_xrl.shapley.absence import check_known_no_ops
-from sb3_xrl.shapley.edits import Edits
-from sb3_xrl.shapley.episodes import WAYS, Episode, Ladder, play_episode, ways_for
-from sb3_xrl.shapley.estimators import DEFAULT_BUDGET, Plan
+from sb3_xrl.shapley.episodes import RESTORE_METHODS, Episode, RestoreFallback, methods_for, play_episode
 from sb3_xrl.shapley.fidelity import truer_maker
-from sb3_xrl.shapley.generators import Ambient, code_of
+from sb3_xrl.shapley.hidden_rng_check import refuse_hidden_generators
 from sb3_xrl.shapley.input_check import check_inputs
 from sb3_xrl.shapley.live import Live
 from sb3_xrl.shapley.peeking import Peeks
-from sb3_xrl.shapley.rollouts import Engine
 from sb3_xrl.shapley.run import Run
-from sb3_xrl.shapley.sight import refuse_hidden_generators
-from sb3_xrl.shapley.snapshots import make_scratch
 from sb3_xrl.shapley.summaries import GlobalMean, local_fields
 from sb3_xrl.shapley.survey import Survey
 from sb3_xrl.shapley.team import Team
+from sb3_xrl.utils.checks import whole_number
 
 Method = Literal["auto", "exact", "regression", "paired"]
 _TRIAL_STEPS, _TRIAL_STATES = 16, 4
@@ -95,8 +95,8 @@ class ShapleyExplainer:
         max_steps: int = 2000,
         restore: Literal["batch", "snapshot", "capture", "replay"] = "batch",
     ) -> None:
-        if restore not in WAYS:
-            raise ValueError(f"restore must be one of {WAYS}; got {restore!r}.")
+        if restore not in RESTORE_METHODS:
+            raise ValueError(f"restore must be one of {RESTORE_METHODS}; got {restore!r}.")
         self._max_steps = whole_number("max_steps", max_steps, 1)
         self._fastest_way = restore
         self.n_jobs = n_jobs
@@ -104,14 +104,14 @@ class ShapleyExplainer:
         self._source = env
         self._copy_source()
         self._code = [*code_of(self.env), None if env is self.env else env]
-        ambient = Ambient(self._code)
-        self._live = Live(self.env, self._team, ambient)
+        global_rngs = GlobalRngs(self._code)
+        self._live = Live(self.env, self._team, global_rngs)
         if env is not self.env:
-            with ambient.kept():
+            with global_rngs.kept():
                 if make_scratch(env).unwrapped is self.env.unwrapped:
                     raise ValueError("env gave the same environment twice. It must make a new one each time.")
-        check_known_no_ops(self.env, self._team.absences, self._make, ambient)
-        self._trial: Ladder | None = None
+        check_known_no_ops(self.env, self._team.absences, self._make, global_rngs)
+        self._trial: RestoreFallback | None = None
         self._are_inputs_checked = False
         self._surveys: dict[str, Survey] = {}
         self._settings = {
@@ -159,11 +159,13 @@ class ShapleyExplainer:
             )
         run = self._run("state", Plan.choose(len(self.players), method, budget, tolerance), tolerance, seed)
         with run.started(checkpoint, progress_bar):
-            ladder = self._tried_ladder(run.engine)
-            episode = ladder.climb(functools.partial(self._live.current_state, run.engine, self._edits))
+            fallback = self._tried_fallback(run.engine)
+            episode = fallback.first_that_works(
+                functools.partial(self._live.current_state, run.engine, self._edits)
+            )
             (estimates,) = run.estimate([episode], [run.settings["seed"]], share=1)
         fields = {name: rows[0] for name, rows in local_fields(estimates).items()}
-        return run.result("state", ladder.ways[0].name, **fields)
+        return run.result("state", fallback.ways[0].name, **fields)
 
     def explain_episode(
         self,
@@ -189,15 +191,15 @@ class ShapleyExplainer:
             raise ValueError("frames=True needs an environment made with render_mode='rgb_array'.")
         plan = Plan.choose(len(self.players), method, budget, tolerance)
         run = self._run("episode", plan, tolerance, seed, options)
-        seed, ladder = run.settings["seed"], self._ladder()
+        seed, fallback = run.settings["seed"], self._fallback()
         with run.started(checkpoint, progress_bar):
             play = functools.partial(play_episode, run.engine, seed=seed, options=options, n_jobs=self.n_jobs)
-            episode = ladder.climb(functools.partial(play, with_frames=frames))
-            self._refuse_hidden_generators(run.engine, ladder, options)
+            episode = fallback.first_that_works(functools.partial(play, with_frames=frames))
+            self._refuse_hidden_generators(run.engine, fallback, options)
             (estimates,) = run.estimate([episode], [seed], share=1)
         fps = getattr(self.env, "metadata", {}).get("render_fps", 10) if frames else None
         fields = local_fields(estimates) | episode.fields(self._team)
-        return run.result("episode", ladder.ways[0].name, fps=fps, **fields)
+        return run.result("episode", fallback.ways[0].name, fps=fps, **fields)
 
     def explain_global(
         self,
@@ -229,7 +231,7 @@ class ShapleyExplainer:
         plan = Plan.choose(len(self.players), method, budget, default_budget=DEFAULT_BUDGET // 4)
         run = self._run("global", plan, tolerance, seed, options, states=states, n_episodes=n_episodes)
         seeds = np.random.SeedSequence(run.settings["seed"]).generate_state(n_episodes) >> 1
-        ladder, mean = self._ladder(), GlobalMean()
+        fallback, mean = self._fallback(), GlobalMean()
         play = functools.partial(play_episode, run.engine, options=options, n_jobs=self.n_jobs)
         play = functools.partial(play, n_states=1 if states == "initial" else None)
 
@@ -246,7 +248,7 @@ class ShapleyExplainer:
 
         with run.started(checkpoint, progress_bar):
             while len(mean) < n_episodes:
-                episodes = ladder.climb(play_some)
+                episodes = fallback.first_that_works(play_some)
                 own_seeds = seeds[len(mean) :][: len(episodes)].tolist()
                 for estimates in run.estimate(episodes, own_seeds, share=1 / n_episodes):
                     mean.add_episode(estimates)
@@ -258,7 +260,7 @@ class ShapleyExplainer:
                 ):
                     break
         run.settings["episode_seeds"] = seeds[: len(mean)].tolist()
-        return run.result("global", ladder.ways[0].name, **fields)
+        return run.result("global", fallback.ways[0].name, **fields)
 
     def _run(
         self,
@@ -305,10 +307,10 @@ class ShapleyExplainer:
             self._surveys = {key: survey}
         return self._surveys[key]
 
-    def _engine(self, make: Callable[..., Any]) -> Engine:
+    def _engine(self, make: Callable[..., Any]) -> RolloutEngine:
         turns_per_step = len(self._team.ids) if isinstance(self.env, AECEnv) else 1
         peeks = Peeks(self._team.user_code, self.env)
-        return Engine(make, self._code, self._team, self._max_steps, turns_per_step, peeks)
+        return RolloutEngine(make, self._code, self._team, self._max_steps, turns_per_step, peeks)
 
     def _note_unused_environment(self) -> None:
         """Scratch environments start as the user's was before its first reset, which may leave traces."""
@@ -321,24 +323,26 @@ class ShapleyExplainer:
             with kept_global_random_state():
                 self._edits.compare(self._make())
 
-    def _ladder(self) -> Ladder:
-        return Ladder(ways_for(self._live.simulation, self._fastest_way))
+    def _fallback(self) -> RestoreFallback:
+        return RestoreFallback(methods_for(self._live.simulation, self._fastest_way))
 
-    def _tried_ladder(self, engine: Engine) -> Ladder:
+    def _tried_fallback(self, engine: RolloutEngine) -> RestoreFallback:
         """The ways that work on a scratch environment. A copy that is not a true one could harm the live one."""
         if self._trial is None:
-            trial = self._ladder()
+            trial = self._fallback()
             options = self._live.start.options if self._live.start else None
             limits: dict[str, Any] = {"n_states": _TRIAL_STATES, "n_steps": _TRIAL_STEPS}
             # Not the seed with which scratch environments are reset, which would hide what a snapshot lacks.
-            trial.climb(functools.partial(play_episode, engine, seed=1, options=options, **limits))
+            trial.first_that_works(functools.partial(play_episode, engine, seed=1, options=options, **limits))
             self._refuse_hidden_generators(engine, trial, options)
             self._trial = trial
         return copy.deepcopy(self._trial)
 
-    def _refuse_hidden_generators(self, engine: Engine, ladder: Ladder, options: dict | None) -> None:
-        if ladder.ways[0].name != "batch":  # a batch is handed its generators
-            refuse_hidden_generators(engine, self.env, options, ladder.is_partly_outside)
+    def _refuse_hidden_generators(
+        self, engine: RolloutEngine, fallback: RestoreFallback, options: dict | None
+    ) -> None:
+        if fallback.ways[0].name != "batch":  # a batch is handed its generators
+            refuse_hidden_generators(engine, self.env, options, fallback.is_partly_outside)
 
     def reset(self, seed: int | None = None, options: dict | None = None) -> Any:
         """Reset the live environment."""

@@ -7,27 +7,27 @@ from typing import Any
 
 import numpy as np
 
-from sb3_xrl.agents.capture import CannotCapture, Capture, Copier
-from sb3_xrl.shapley.edits import Edits
-from sb3_xrl.shapley.episodes import Episode, Way, take_state, ways_for
-from sb3_xrl.shapley.generators import Ambient, get_state, world_generators
-from sb3_xrl.shapley.lanes import SeparateLanes
-from sb3_xrl.shapley.policies import Turn
-from sb3_xrl.shapley.record import Mismatch, Transition, digest, follow, global_state, record_step
-from sb3_xrl.shapley.rollouts import Engine
-from sb3_xrl.shapley.simulation import Simulation, copy_data, simulate
-from sb3_xrl.shapley.snapshots import TAKERS, Replayed, Slot, Start
+from sb3_xrl.rewind.capture import CannotCapture, Capture, Copier
+from sb3_xrl.rewind.edits import Edits
+from sb3_xrl.rewind.record import Mismatch, Transition, digest, follow, global_state, record_step
+from sb3_xrl.rewind.rng import GlobalRngs, get_state, world_generators
+from sb3_xrl.rewind.simulation import Simulation, copy_data, simulate
+from sb3_xrl.rewind.snapshots import TAKERS, Replayed, Slot, Start
+from sb3_xrl.rollouts.actors import Turn
+from sb3_xrl.rollouts.engine import RolloutEngine
+from sb3_xrl.rollouts.lanes import SeparateLanes
+from sb3_xrl.shapley.episodes import Episode, RestoreMethod, methods_for, take_state
 from sb3_xrl.shapley.team import Team
 
 
 class Live:
     """Steps the user's environment just as the user would have, and remembers how it got here."""
 
-    def __init__(self, env: Any, team: Team, ambient: Ambient) -> None:
+    def __init__(self, env: Any, team: Team, global_rngs: GlobalRngs) -> None:
         self.simulation = simulate(env)
         self.start: Start | None = None
-        self._team, self._ambient = team, ambient
-        self._ways = {way.name for way in ways_for(self.simulation)}
+        self._team, self._global_rngs = team, global_rngs
+        self._ways = {way.name for way in methods_for(self.simulation)}
         self._first: dict[str, Any] = {}
 
     def reset(self, seed: int | None, options: dict | None) -> Any:
@@ -36,7 +36,7 @@ class Live:
         if isinstance(self._first.get("capture"), CannotCapture):
             # This episode will be replayed, and the last one may have left something that reset does not clear.
             start = start._replace(make=_copier(self.simulation.env))
-        self.start, outcome = start.record(self.simulation, self._ambient)
+        self.start, outcome = start.record(self.simulation, self._global_rngs)
         self._transitions: list[Transition] = []
         self._memory = self._team.first_memory()
         self._keep_observations()
@@ -53,13 +53,13 @@ class Live:
             raise RuntimeError("Call reset() on the ShapleyExplainer before step().")
         memory = self._remembering()
         numbered = {simulation.numbers[agent]: action for agent, action in actions.items()}
-        transition, outcome = record_step(simulation, numbered, self._ambient)
+        transition, outcome = record_step(simulation, numbered, self._global_rngs)
         self._memory = memory
         self._transitions.append(transition)
         self._keep_observations()
         return outcome
 
-    def current_state(self, engine: Engine, edits: Edits, way: Way) -> Episode:
+    def current_state(self, engine: RolloutEngine, edits: Edits, way: RestoreMethod) -> Episode:
         """An episode of one verified state.
 
         The real future is not known yet, and must not be played. So a scratch environment follows the real
@@ -90,7 +90,7 @@ class Live:
         episode.states = [state]
         return episode
 
-    def _followed(self, engine: Engine, way: Way) -> Simulation:
+    def _followed(self, engine: RolloutEngine, way: RestoreMethod) -> Simulation:
         """A scratch environment that has followed the episode so far, if possible without the way's own help."""
         assert self.start is not None
         replayed = Replayed(self.start, [], 0)
@@ -103,12 +103,12 @@ class Live:
                 return reference
         return self._follow(engine, self._first["snapshot"])
 
-    def _follow(self, engine: Engine, first: Any) -> Simulation:
+    def _follow(self, engine: RolloutEngine, first: Any) -> Simulation:
         if isinstance(first, CannotCapture):
             raise CannotCapture(str(first))
         try:
             reference = first.restore(Slot(), engine.bench)[0]
-            follow(reference, self._transitions, engine.bench.ambient)
+            follow(reference, self._transitions, engine.bench.global_rngs)
         except Mismatch:
             raise
         except Exception as error:  # a copy that lacks part of its state can fail in any way
@@ -121,9 +121,9 @@ class Live:
         """The recurrent policies' memory once they have seen the current observations."""
         memory = copy_data(self._memory)
         if memory:
-            lanes = SeparateLanes([self.simulation], self._ambient, [None])
+            lanes = SeparateLanes([self.simulation], self._global_rngs, [None])
             is_recurrent = np.isin(np.arange(len(self._team.ids)), list(memory))
-            turn = Turn(lanes, np.zeros(1, dtype=int), memory, np.zeros(1, dtype=bool), self._ambient)
+            turn = Turn(lanes, np.zeros(1, dtype=int), memory, np.zeros(1, dtype=bool), self._global_rngs)
             self._team.ask_policies(turn, lanes.due() & is_recurrent)
         return memory
 

@@ -7,8 +7,8 @@ from typing import Any
 
 from pettingzoo import AECEnv, ParallelEnv
 
-from sb3_xrl.shapley.generators import names_in, walk
-from sb3_xrl.shapley.record import is_same
+from sb3_xrl.rewind.record import is_same
+from sb3_xrl.rewind.rng import names_in, walk
 
 _READERS = {"state", "observe", "last"}
 

@@ -9,11 +9,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from sb3_xrl.agents.borrowing import package_of
-from sb3_xrl.shapley.generators import Ambient
-from sb3_xrl.shapley.policies import BatchActor, FunctionActor
-from sb3_xrl.shapley.record import digest
-from sb3_xrl.shapley.simulation import Simulation
+from sb3_xrl.rewind.in_place import package_of
+from sb3_xrl.rewind.record import digest
+from sb3_xrl.rewind.rng import GlobalRngs
+from sb3_xrl.rewind.simulation import Simulation
+from sb3_xrl.rollouts.actors import BatchActor, FunctionActor
 from sb3_xrl.shapley.team import Team
 
 # The first steps, and then one in this many, since their observations are kept.
@@ -29,8 +29,8 @@ class Question(NamedTuple):
 class Recall:
     """Asks the user's functions during an episode, and the same again after it, backwards."""
 
-    def __init__(self, team: Team, ambient: Ambient) -> None:
-        self._team, self._ambient = team, ambient
+    def __init__(self, team: Team, global_rngs: GlobalRngs) -> None:
+        self._team, self._global_rngs = team, global_rngs
         self._asked: list[tuple[list[Question], list[bytes]]] = []
 
     def note(self, simulation: Simulation, step: int) -> None:
@@ -63,6 +63,6 @@ class Recall:
                     )
 
     def _ask(self, questions: list[Question]) -> list[bytes]:
-        with self._ambient.kept():
-            self._ambient.reseed_all(0)
+        with self._global_rngs.kept():
+            self._global_rngs.reseed_all(0)
             return [digest(each.function(copy.deepcopy(each.argument))) for each in questions]

@@ -11,16 +11,16 @@ from typing import Any, Literal
 
 import numpy as np
 
-from sb3_xrl.basics.progress import progress
+from sb3_xrl.estimators import Estimate, Plan
+from sb3_xrl.estimators.errors import unseen_error
 from sb3_xrl.results import ShapleyValues
-from sb3_xrl.shapley.checkpoint import Checkpoint
+from sb3_xrl.rewind.record import digest
+from sb3_xrl.rollouts.checkpoint import Checkpoint
+from sb3_xrl.rollouts.engine import RolloutEngine
 from sb3_xrl.shapley.episodes import Episode
-from sb3_xrl.shapley.estimators import Estimate, Plan
-from sb3_xrl.shapley.estimators.errors import unseen_error
-from sb3_xrl.shapley.record import digest
-from sb3_xrl.shapley.rollouts import Engine
 from sb3_xrl.shapley.scheduler import Job, Scheduler
 from sb3_xrl.shapley.survey import Survey
+from sb3_xrl.utils.progress import progress
 
 _BAR = "{desc}: {percentage:3.0f}%|{bar}| [{elapsed}<{remaining}]"
 _ROUNDING = 1e-6  # rewards may be float32
@@ -30,7 +30,7 @@ class Run:
     """:param settings: what the result records, and what a checkpoint must match"""
 
     def __init__(
-        self, engine: Engine, plan: Plan, settings: dict[str, Any], n_jobs: int | None, survey: Survey
+        self, engine: RolloutEngine, plan: Plan, settings: dict[str, Any], n_jobs: int | None, survey: Survey
     ) -> None:
         self._survey = survey
         self.engine, self.plan, self.settings, self._n_jobs = engine, plan, settings, n_jobs

@@ -8,12 +8,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sb3_xrl.shapley.checkpoint import Checkpoint
-from sb3_xrl.shapley.estimators import Estimate, Payoffs, Plan, Request
-from sb3_xrl.shapley.estimators.game import ROUND_LIMIT
-from sb3_xrl.shapley.rollouts import Engine, State, Unit
-from sb3_xrl.shapley.snapshots import BatchState
-from sb3_xrl.shapley.workers import is_parallel, run_all
+from sb3_xrl.estimators import Estimate, Payoffs, Plan, Request
+from sb3_xrl.estimators.game import ROUND_LIMIT
+from sb3_xrl.rewind.snapshots import BatchState
+from sb3_xrl.rollouts.checkpoint import Checkpoint
+from sb3_xrl.rollouts.engine import RolloutEngine, State, Unit
+from sb3_xrl.rollouts.workers import is_parallel, run_all
 
 _LANES, _AGENTS_IN_A_BATCH = 32, 8192
 _ROLLOUTS_IN_FLIGHT = 2**17
@@ -31,7 +31,7 @@ class Job(NamedTuple):
 class Scheduler:
     def __init__(
         self,
-        engine: Engine,
+        engine: RolloutEngine,
         plan: Plan,
         n_jobs: int | None,
         checkpoint: Checkpoint | None,
@@ -119,7 +119,7 @@ class Scheduler:
         if not self._workers_agree and is_parallel(len(units), self._n_jobs):
             samples, self._workers_agree = [_sample_of(units)], True
         expected = [self._engine.roll_out(sample).values for sample in samples]
-        with closing(run_all(Engine.roll_out, self._engine, units, self._n_jobs, samples)) as played:
+        with closing(run_all(RolloutEngine.roll_out, self._engine, units, self._n_jobs, samples)) as played:
             if not all(np.allclose(values, next(played).values) for values in expected):
                 raise ValueError(
                     "A worker's rollouts gave other returns than this process's. Workers import the environment "

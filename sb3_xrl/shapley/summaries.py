@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from scipy.special import stdtrit
 
-from sb3_xrl.shapley.estimators import Estimate
-from sb3_xrl.shapley.estimators.errors import Spread
+from sb3_xrl.estimators import Estimate
+from sb3_xrl.estimators.errors import Spread
 
 
 def local_fields(estimates: Sequence[Estimate]) -> dict[str, Any]:

@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from sb3_xrl.shapley.episodes import Way, take_state
-from sb3_xrl.shapley.estimators.errors import Moments
-from sb3_xrl.shapley.rollouts import Engine, Unit
-from sb3_xrl.shapley.snapshots import Start
+from sb3_xrl.estimators.errors import Moments
+from sb3_xrl.rewind.snapshots import Start
+from sb3_xrl.rollouts.engine import RolloutEngine, Unit
+from sb3_xrl.shapley.episodes import RestoreMethod, take_state
 
 _EPISODES_FOR_JUMPS, _EPISODES_FOR_SIDES = 128, 64
 _AT_A_TIME, _AT_A_TIME_IN_A_BATCH = 32, 128
@@ -31,7 +31,9 @@ class Survey:
         self._jumps: dict[tuple[int, tuple[str, ...]], np.ndarray] = {}
         self._is_one_team = False
 
-    def jump_sizes(self, engine: Engine, way: Way, budget: int, components: tuple[str, ...]) -> np.ndarray:
+    def jump_sizes(
+        self, engine: RolloutEngine, way: RestoreMethod, budget: int, components: tuple[str, ...]
+    ) -> np.ndarray:
         """The size of the team's rare rewards, such as a catch: in all, and then in each component."""
         # Without a list of them, other episodes may pay other components. Each then gets the size of the whole.
         key = min(budget, _EPISODES_FOR_JUMPS), components if components == self._declared else ()
@@ -42,7 +44,7 @@ class Survey:
             self._jumps[key] = moments.jump if moments.count else np.zeros(1)
         return self._jumps[key]
 
-    def check_sides(self, engine: Engine, way: Way) -> None:
+    def check_sides(self, engine: RolloutEngine, way: RestoreMethod) -> None:
         """Raise if all agents were assumed to be one team, and one's gains are another's losses."""
         if self._is_one_team or not engine.team.is_assumed:
             return
@@ -91,7 +93,7 @@ def _cancel(episodes: list[np.ndarray], chosen: list[np.ndarray]) -> np.ndarray:
 
 
 def _episodes(
-    engine: Engine, way: Way, options: dict | None, count: int, components: tuple[str, ...]
+    engine: RolloutEngine, way: RestoreMethod, options: dict | None, count: int, components: tuple[str, ...]
 ) -> Iterator[np.ndarray]:
     """Each episode's rewards, (steps, agents, columns). Every other episode leaves some players out."""
     team, bench, rng = engine.team, engine.bench, np.random.default_rng(0)
@@ -104,10 +106,10 @@ def _episodes(
         states, rows = [], []
         for row in range(first, min(first + size, count)):
             start = Start(int(seeds[row]), copy.deepcopy(options), scramble=True)
-            bench.ambient.reseed_all(int(seeds[row]))
+            bench.global_rngs.reseed_all(int(seeds[row]))
             if simulation is None or way.name != "batch":  # a batch's state is a copy, and quick to take
                 simulation = start.prepare(engine.slot(_AT_A_TIME), bench)
-            start = start.record(simulation, bench.ambient)[0]
+            start = start.record(simulation, bench.global_rngs)[0]
             if not simulation.is_over:
                 states.append(take_state(way, simulation, team.first_memory(), start, []))
                 rows.append(row)

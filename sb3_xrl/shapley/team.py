@@ -9,9 +9,9 @@ import numpy as np
 from gymnasium import spaces
 
 from sb3_xrl.presets import preset_for
+from sb3_xrl.rollouts.actors import Actor, BatchActor, Memory, ModelActor, Turn, make_policies
+from sb3_xrl.rollouts.lanes import Move, actions_by_lane
 from sb3_xrl.shapley.absence import Fixed, SilentNoOp, SwitchedOff, Teammate, make_absences
-from sb3_xrl.shapley.lanes import Move, actions_by_lane
-from sb3_xrl.shapley.policies import Actor, BatchActor, Memory, ModelActor, Turn, make_policies
 
 
 class Team:

@@ -8,11 +8,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sb3_xrl.shapley.generators import Seeded
-from sb3_xrl.shapley.lanes import as_batch, map_arrays, with_totals
-from sb3_xrl.shapley.record import Mismatch, Transition, digest_of, follow
-from sb3_xrl.shapley.rollouts import Engine, State
-from sb3_xrl.shapley.snapshots import BatchState
+from sb3_xrl.rewind.record import Mismatch, Transition, digest_of, follow
+from sb3_xrl.rewind.rng import Seeded
+from sb3_xrl.rewind.snapshots import BatchState
+from sb3_xrl.rollouts.engine import RolloutEngine, State
+from sb3_xrl.rollouts.lanes import as_batch, map_arrays, with_totals
 
 _RELATIVE, _ABSOLUTE = 1e-5, 1e-6
 
@@ -25,7 +25,7 @@ class Check(NamedTuple):
     components: tuple[str, ...]
 
 
-def find_fault(engine: Engine, check: Check) -> str | None:
+def find_fault(engine: RolloutEngine, check: Check) -> str | None:
     """Play each state to the episode's end with the real actions, and say what went wrong, if anything did."""
     try:
         if isinstance(check.states[0].snapshot, BatchState):
@@ -40,16 +40,16 @@ def find_fault(engine: Engine, check: Check) -> str | None:
     return None
 
 
-def _check_state(engine: Engine, state: State, future: list[Transition]) -> None:
+def _check_state(engine: RolloutEngine, state: State, future: list[Transition]) -> None:
     simulation, twin = engine.restore(state, 0)[0], engine.restore(state, 1)[0]
     if digest_of(simulation) != state.digest:
         raise Mismatch("it gave other observations")
     # If copies share any state, as they would through a class attribute or a handle, this spoils the other.
-    follow(twin, future[:2], engine.bench.ambient)
-    follow(simulation, future, engine.bench.ambient)
+    follow(twin, future[:2], engine.bench.global_rngs)
+    follow(simulation, future, engine.bench.global_rngs)
 
 
-def _check_batch(engine: Engine, check: Check) -> None:
+def _check_batch(engine: RolloutEngine, check: Check) -> None:
     """To within rounding, since arrays of another length may be summed in another order."""
     transitions, names, ids = check.transitions, check.components, engine.batch_maker.possible_agents
     agents, last = range(len(ids)), len(transitions) - 1

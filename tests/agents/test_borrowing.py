@@ -11,7 +11,7 @@ from gymnasium.utils import EzPickle
 from gymnasium.wrappers import TransformReward
 from stable_baselines3.common.monitor import Monitor
 
-from sb3_xrl.agents.borrowing import borrowed
+from sb3_xrl.rewind.in_place import used_in_place
 
 
 class Counter(gym.Env, EzPickle):
@@ -33,7 +33,7 @@ def test_later_settings_and_closures_hold_in_the_loan_and_everything_is_undone()
     world = Counter()
     world.stride = 7
     env = TransformReward(world, lambda _: world.counts[0])
-    with borrowed(env) as rewind:
+    with used_in_place(env) as rewind:
         assert [env.step(0)[1] for _ in range(2)] == [7, 14]
         rewind()
         assert env.step(0)[1] == 7
@@ -50,7 +50,7 @@ def test_functions_that_hold_a_part_of_the_environment_see_it_move():
     world = Counter()
     world.car = car = Car(np.zeros(1), deque([1], maxlen=2))
     world.lock, world.dice = threading.Lock(), random.Random(0)
-    with borrowed(world):
+    with used_in_place(world):
         world.car.speed += 2
         assert car.speed == 2
         car.log.extend([2, 3])
@@ -62,7 +62,7 @@ def test_an_environment_with_state_in_c_is_used_but_its_monitor_is_spared(tmp_pa
     world = Counter()
     world.ticks = itertools.count()
     env = Monitor(world, str(tmp_path / "log"))
-    with borrowed(env):
+    with used_in_place(env):
         env.reset()
         assert env.step(0)[0] == 1
     assert (world.counts, env.get_episode_lengths()) == ([1], [])
@@ -77,7 +77,7 @@ def test_a_drawn_environment_in_mid_episode_goes_on_as_its_twin(name):
     for each in (env, twin):
         each.reset(seed=1)
         each.render()
-    with borrowed(env):
+    with used_in_place(env):
         env.reset(seed=2)
         env.step(0)
         env.render()

@@ -35,9 +35,10 @@ from sb3_xrl import (
     load_model,
     summarize,
 )
-from sb3_xrl.agents import Agent, batches
+from sb3_xrl.agents import Agent
 from sb3_xrl.agents.preprocessing import pipeline_of_env, rewrap
 from sb3_xrl.cli import main
+from sb3_xrl.utils import batches
 from tests.worlds import Pictures
 
 LENGTH = 4

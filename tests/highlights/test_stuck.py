@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 from stable_baselines3 import DQN
 
 from sb3_xrl import HighlightsCallback, HighlightsRecorder, load, summarize
-from sb3_xrl.agents import arena, stuck
-from sb3_xrl.basics import progress
+from sb3_xrl.agents import episodes, stuck
+from sb3_xrl.utils import progress
 from tests.highlights.test_summarize import places
 from tests.worlds import Painted, stakes_model
 
@@ -87,7 +87,7 @@ def test_an_agent_that_is_stuck_throughout_has_no_clips_and_its_report_says_why(
 
 
 def test_the_error_of_an_endless_episode_says_that_the_agent_is_stuck(monkeypatch):
-    monkeypatch.setattr(arena, "STEP_LIMIT", 120)
+    monkeypatch.setattr(episodes, "STEP_LIMIT", 120)
     with pytest.raises(ValueError, match="from step 4 the agent is stuck"):
         summarize(stakes_model(), Waiting(START + [0.9] * 150), 1)
 

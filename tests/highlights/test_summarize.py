@@ -9,7 +9,7 @@ from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv
 
 from sb3_xrl import HighlightsRecorder, summarize
-from sb3_xrl.agents import arena
+from sb3_xrl.agents import episodes
 from tests.worlds import Painted, global_random_state, stakes_model, weights
 
 SETTINGS = {"k": 6, "before": 3, "after": 2, "gap": 1}
@@ -146,7 +146,7 @@ def test_importance_can_be_a_component_or_a_function(model):
 
 
 def test_an_endless_episode_meets_the_limit_or_is_cut(model, monkeypatch):
-    monkeypatch.setattr(arena, "STEP_LIMIT", 50)
+    monkeypatch.setattr(episodes, "STEP_LIMIT", 50)
     with pytest.raises(ValueError, match="max_steps"):
         summarize(model, Painted(length=200), 2)
     assert summarize(model, Painted(length=200), 2, k=2, max_steps=70).n_states == 140

@@ -12,7 +12,7 @@ from pettingzoo.sisl import pursuit_v6
 from pettingzoo.test import api_test, parallel_api_test
 
 from sb3_xrl import ShapleyExplainer
-from sb3_xrl.shapley import generators
+from sb3_xrl.rewind import rng as generators
 from tests.shapley.brute_force import advance, brute_force, hashing_policy
 
 PREDATORS = ["adversary_0", "adversary_1", "adversary_2"]

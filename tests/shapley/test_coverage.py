@@ -6,9 +6,9 @@ import pytest
 
 import sb3_xrl.envs  # noqa: F401
 from sb3_xrl import ShapleyExplainer
-from sb3_xrl.shapley.estimators import Estimate, Payoffs, Plan, estimate
-from sb3_xrl.shapley.noise import uniform
+from sb3_xrl.estimators import Estimate, Payoffs, Plan, estimate
 from sb3_xrl.shapley.summaries import GlobalMean
+from sb3_xrl.utils.noise import uniform
 from tests.shapley.games import GLOVE_VALUES, Lottery, Workshop, work
 
 METHODS = ["exact", "regression", "paired"]

@@ -5,9 +5,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from sb3_xrl.shapley.estimators import Payoffs, Plan, estimate
-from sb3_xrl.shapley.estimators.exact import designs, shapley_values
-from sb3_xrl.shapley.noise import mix, uniform
+from sb3_xrl.estimators import Payoffs, Plan, estimate
+from sb3_xrl.estimators.exact import designs, shapley_values
+from sb3_xrl.utils.noise import mix, uniform
 from tests.shapley.games import by_permutations
 
 sizes, seeds = st.integers(1, 6), st.integers(0, 10**6)

@@ -15,8 +15,8 @@ import psutil
 import pytest
 
 from sb3_xrl import ShapleyExplainer, train_team
-from sb3_xrl.shapley import workers
-from sb3_xrl.shapley.checkpoint import Checkpoint
+from sb3_xrl.rollouts import workers
+from sb3_xrl.rollouts.checkpoint import Checkpoint
 from tests.shapley.games import Lottery, Workshop, work
 
 

@@ -9,7 +9,7 @@ from mpe2 import simple_spread_v4, simple_tag_v4
 from mpe2.simple_tag.simple_tag import Scenario
 
 from sb3_xrl import ShapleyExplainer
-from sb3_xrl.shapley.particles import Particles
+from sb3_xrl.presets.mpe2_batch import Mpe2Batches
 from tests.shapley.brute_force import brute_force
 from tests.shapley.test_conformance import PREDATORS, chase
 
@@ -35,8 +35,8 @@ def test_observations_equal_mpe2s_to_the_bit(env, seed, scale):
         entity.size *= rng.uniform(0.5, 2)
         entity.initial_mass *= rng.uniform(0.5, 2)
         entity.max_speed = rng.choice([entity.max_speed, 0.3])
-    assert Particles.fits(env)
-    batch = Particles(env).make_batch([Particles(env).get_state()] * 2, None, None)
+    assert Mpe2Batches.fits(env)
+    batch = Mpe2Batches(env).make_batch([Mpe2Batches(env).get_state()] * 2, None, None)
     while env.agents:
         for agent in env.agents:
             env.action_space(agent).seed(int(rng.integers(2**31)))
@@ -59,7 +59,7 @@ def test_anything_but_a_stock_world_is_left_to_mpe2():
         supersuit.clip_reward_v0(simple_spread_v4.parallel_env()),
         simple_spread_v4.env(),
     ]
-    assert not any(map(Particles.fits, [noisy, patched, *others]))
+    assert not any(map(Mpe2Batches.fits, [noisy, patched, *others]))
 
 
 def test_a_replaced_method_counts_though_the_real_episode_never_shows_it(monkeypatch):

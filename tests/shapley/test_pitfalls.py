@@ -14,7 +14,7 @@ from pettingzoo.utils import BaseParallelWrapper
 from stable_baselines3 import PPO
 
 from sb3_xrl import ShapleyExplainer, train_team
-from sb3_xrl.agents.capture import Capture
+from sb3_xrl.rewind.capture import Capture
 from tests.shapley.brute_force import advance, brute_force, hashing_policy
 from tests.shapley.games import GLOVE_VALUES, Lottery, Workshop, work
 from tests.shapley.test_conformance import CASES, PREDATORS, chase, defend, pursuit, spread, zombies

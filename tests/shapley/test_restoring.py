@@ -10,7 +10,7 @@ import supersuit
 from gymnasium.utils import EzPickle
 
 from sb3_xrl import ShapleyExplainer
-from sb3_xrl.agents.capture import Capture
+from sb3_xrl.rewind.capture import Capture
 from tests.shapley.brute_force import advance
 from tests.shapley.games import GLOVE_VALUES, BatchMine, Lottery, Mine, Snapshotting, Workshop, gloves, work
 

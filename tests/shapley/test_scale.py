@@ -14,7 +14,7 @@ import pytest
 from gymnasium import spaces
 
 from sb3_xrl import ShapleyExplainer, train_team
-from sb3_xrl.shapley.rollouts import Engine
+from sb3_xrl.rollouts.engine import RolloutEngine
 from tests.shapley.brute_force import advance
 from tests.shapley.games import BatchMine, Lottery, Workshop, work
 from tests.shapley.test_conformance import CASES, spread
@@ -119,7 +119,7 @@ class Stopper:
 
     def __init__(self, monkeypatch):
         self.count, self.stop_at, self.stop = 0, None, None
-        roll_out = Engine.roll_out
+        roll_out = RolloutEngine.roll_out
 
         def counted(engine, unit):
             self.count += 1
@@ -127,7 +127,7 @@ class Stopper:
                 self.stop()
             return roll_out(engine, unit)
 
-        monkeypatch.setattr(Engine, "roll_out", counted)
+        monkeypatch.setattr(RolloutEngine, "roll_out", counted)
 
 
 CALLS = {

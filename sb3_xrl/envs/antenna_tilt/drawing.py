@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from sb3_xrl.basics import palette
 from sb3_xrl.envs.antenna_tilt import kernels, propagation
 from sb3_xrl.envs.team_canvas import PAPER, Canvas, tint
+from sb3_xrl.utils import palette
 
 if TYPE_CHECKING:
     from sb3_xrl.envs.antenna_tilt.env import AntennaTiltEnv

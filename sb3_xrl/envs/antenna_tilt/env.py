@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from gymnasium import spaces
 
-from sb3_xrl.basics.checks import number_within, whole_number
 from sb3_xrl.envs.antenna_tilt import kernels, layouts, propagation
 from sb3_xrl.envs.team_batches import Arrays
 from sb3_xrl.envs.team_env import TeamEnv, points
+from sb3_xrl.utils.checks import number_within, whole_number
 
 UP, KEEP, DOWN = range(3)
 _OBSERVED = [kernels.SINR, kernels.RSRP, kernels.TILT]

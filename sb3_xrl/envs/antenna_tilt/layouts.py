@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from sb3_xrl.basics.checks import whole_number
 from sb3_xrl.envs.antenna_tilt.propagation import SECTOR_BEARINGS
 from sb3_xrl.envs.team_env import points
+from sb3_xrl.utils.checks import whole_number
 
 _ARC_RADIUS, _ARC_HALF_ANGLE = 400.0, 15.0
 _NAMED_ARCS = {"balanced": (20, 20, 20), "unbalanced": (4, 8, 16)}

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import numpy as np
 
-from sb3_xrl.basics import palette
 from sb3_xrl.envs.predator_prey import kernels
 from sb3_xrl.envs.team_canvas import Canvas, tint
+from sb3_xrl.utils import palette
 
 _PREY, _OBSTACLE, _GRID = "#1fa566", "#8a92a0", "#e6e9ef"
 _LEAST_REACH, _MARGIN = 1.25, 0.2

@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from sb3_xrl.basics.checks import number_within, whole_number
 from sb3_xrl.envs.predator_prey import kernels
 from sb3_xrl.envs.team_batches import Arrays
 from sb3_xrl.envs.team_env import TeamEnv, points
+from sb3_xrl.utils.checks import number_within, whole_number
 
 _MOST_REDRAWS = 100
 

@@ -13,11 +13,11 @@ from pettingzoo import ParallelEnv
 from stable_baselines3.common.vec_env import VecEnv
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvIndices, VecEnvStepReturn
 
-from sb3_xrl.agents.availability import find_mask
-from sb3_xrl.basics.checks import require_count
-from sb3_xrl.marl.copies import copies_of
 from sb3_xrl.marl.sqddpg.roster import Roster
 from sb3_xrl.marl.steps import is_finite, staying
+from sb3_xrl.rewind.copies import copies_of
+from sb3_xrl.rewind.simulation import find_mask
+from sb3_xrl.utils.checks import require_count
 
 _SEED_LIMIT = 2**31
 # Past this many steps an episode is not played again on resuming, so that endless ones take bounded memory.

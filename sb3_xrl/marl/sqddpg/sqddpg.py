@@ -15,13 +15,13 @@ from stable_baselines3.common.utils import FloatSchedule, polyak_update, update_
 
 from sb3_xrl.agents.sampling import choose, masked_softmax
 from sb3_xrl.agents.saving import SavesWhole
-from sb3_xrl.basics.checks import require_count
 from sb3_xrl.marl.sqddpg import learning
 from sb3_xrl.marl.sqddpg.episode_limit import EpisodeLimit
 from sb3_xrl.marl.sqddpg.joint_env import JointVecEnv
 from sb3_xrl.marl.sqddpg.policies import SQDDPGPolicy
 from sb3_xrl.marl.sqddpg.roster import Roster
 from sb3_xrl.marl.steps import is_finite
+from sb3_xrl.utils.checks import require_count
 
 _PAPER_EPISODES = 5000
 _NO_STEP_LIMIT = 2**62

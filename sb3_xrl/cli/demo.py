@@ -1,0 +1,70 @@
+"""The work of ``sb3-xrl demo``."""
+
+from __future__ import annotations
+
+import sys
+from contextlib import ExitStack
+from typing import Any
+
+import pettingzoo
+
+from sb3_xrl.cli.credit import explain_team
+from sb3_xrl.cli.explain import explain_agent
+from sb3_xrl.cli.output import Output
+from sb3_xrl.cli.train import short_run_settings
+from sb3_xrl.decomposition import RDDQN
+from sb3_xrl.envs.highway import Driver, make_paper_vec_env
+from sb3_xrl.marl.sqddpg import SQDDPG
+from sb3_xrl.results import Result
+from sb3_xrl.shapley import ShapleyExplainer
+
+# Speed against safety, with a little for keeping right: a driver that has real choices to make.
+_DRIVER = Driver(speed=1.0, right_lane=0.2, lane_change=-0.05, crash=-15.0)
+_EPISODE_STEPS, _ROADS = 30, 32
+# Unequal predators, so that there is something to find out.
+_TOP_SPEEDS = (0.2, 0.8, 2.0)
+_TEAM_SETTINGS: dict[str, Any] = {
+    "learning_rate": 2e-3,
+    "actor_learning_rate": 1e-3,
+    "gamma": 0.95,
+    "ent_coef": 0.05,
+    "tau": 0.5,
+    "gradient_steps": 5,
+    "actor_gradient_steps": 2,
+    "n_envs": 50,
+}
+
+
+def run(cleanup: ExitStack, output: Output, effort: float, seed: int) -> list[Result]:
+    """Train and explain both agents."""
+    return [*_driver(cleanup, output, effort, seed), *_team(cleanup, output, effort, seed)]
+
+
+def _driver(cleanup: ExitStack, output: Output, effort: float, seed: int) -> list[Result]:
+    print("Training a highway driver", file=sys.stderr)
+    timesteps = round(450_000 * effort)
+    settings = short_run_settings(timesteps, _ROADS)
+    # The whole run stays in the buffer: that biases the bars a little, but this driver crashes half as often.
+    settings.update(buffer_size=timesteps + _ROADS, gamma=0.85, batch_size=256, gradient_steps=2, seed=seed)
+    roads = make_paper_vec_env(_DRIVER, _ROADS, steps=_EPISODE_STEPS, render_mode="rgb_array")
+    cleanup.callback(roads.close)
+    model = RDDQN("RDMlpPolicy", roads, **settings).learn(timesteps, progress_bar=True)
+    model.save(output.path / "driver.zip")
+    clips = {"k": max(2, min(8, round(8 * effort))), "method": "div", "frames": True}
+    episodes = {"n_episodes": max(round(1_000 * effort), 8), "seed": seed + _ROADS}
+    return explain_agent(
+        model, roads, output, 0, clips, episodes, "More --effort trains and checks for longer."
+    )
+
+
+def _team(cleanup: ExitStack, output: Output, effort: float, seed: int) -> list[Result]:
+    print("Training a team of predators", file=sys.stderr)
+    env = pettingzoo.make(
+        "parallel", "sb3_xrl/predator_prey_v0", max_speeds=_TOP_SPEEDS, render_mode="rgb_array"
+    )
+    cleanup.callback(env.close)
+    model = SQDDPG("MlpPolicy", env, seed=seed, **_TEAM_SETTINGS).learn(
+        round(200_000 * effort), progress_bar=True
+    )
+    model.save(output.path / "team.zip")
+    return explain_team(ShapleyExplainer(env, model), output, max(round(200 * effort), 2), True, seed=seed)

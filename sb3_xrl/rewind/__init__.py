@@ -1,0 +1,1 @@
+"""The only code that copies, restores, replays or reseeds an environment."""

@@ -1,0 +1,1 @@
+"""Play interventions from a state, under shared seeds."""

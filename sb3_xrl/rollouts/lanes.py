@@ -1,0 +1,197 @@
+"""Rollouts in lockstep: separate environments, or the rows of an environment's own batch."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+from sb3_xrl.rewards.contract import NAMES_ATTRIBUTE, SumHistory, check_sum
+from sb3_xrl.rewind.rng import GlobalRngs
+from sb3_xrl.rewind.simulation import Simulation, find_mask
+from sb3_xrl.shapley.hooks import Batch
+
+_REMEDY = "A wrapper that changes rewards does this. Remove it, or pass components=False to ShapleyExplainer."
+
+
+class Move(NamedTuple):
+    """One agent's actions in some lanes."""
+
+    agent: int
+    lanes: np.ndarray
+    actions: Any
+
+
+class Lanes(Protocol):
+    def due(self) -> np.ndarray:
+        """(lanes, agents): who chooses an action now. Nobody does in a lane that is over."""
+
+    def observations(self, agent: int, lanes: np.ndarray) -> Any:
+        """A list of observations, or a batch of them."""
+
+    def masks(self, agent: int, lanes: np.ndarray) -> np.ndarray | None:
+        """(lanes, actions), true where legal; None if the environment gives no masks."""
+
+    def step(self, moves: list[Move], seeds: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Step the lanes that are not over: their indices, and (those lanes, agents, reward and components)."""
+
+    @property
+    def is_over(self) -> bool:
+        """Whether every lane is."""
+
+
+def as_batch(observations: Any) -> Any:
+    if not isinstance(observations, list):
+        return observations
+    if isinstance(observations[0], dict):
+        return {key: as_batch([each[key] for each in observations]) for key in observations[0]}
+    return np.array(observations)
+
+
+def as_list(observations: Any) -> list[Any]:
+    if isinstance(observations, dict):
+        columns = map(as_list, observations.values())
+        return [dict(zip(observations, row, strict=True)) for row in zip(*columns, strict=True)]
+    return list(observations)
+
+
+def map_arrays(function: Callable[..., Any], *batches: Any) -> Any:
+    """Apply a function to the matching arrays of batches of observations."""
+    if isinstance(batches[0], dict):
+        return {key: map_arrays(function, *(batch[key] for batch in batches)) for key in batches[0]}
+    return function(*batches)
+
+
+def with_totals(parts: np.ndarray, n_components: int) -> np.ndarray:
+    """A batch's rewards, (lanes, agents, parts), as their total and then the components that are wanted."""
+    return np.concatenate([parts.sum(axis=2, keepdims=True), parts[..., :n_components]], axis=2)
+
+
+def actions_by_lane(moves: list[Move], n_lanes: int) -> list[dict[int, Any]]:
+    actions: list[dict[int, Any]] = [{} for _ in range(n_lanes)]
+    for agent, lanes, chosen in moves:
+        is_discrete = isinstance(chosen, np.ndarray) and chosen.ndim == 1
+        for lane, action in zip(lanes.tolist(), chosen.tolist() if is_discrete else chosen, strict=True):
+            actions[lane][agent] = action
+    return actions
+
+
+class SeparateLanes:
+    """One environment in each lane.
+
+    :param watched: for each lane, the agents whose observations are needed; None for all
+    :param paid: the agents whose reward components count
+    """
+
+    def __init__(
+        self,
+        simulations: list[Simulation],
+        global_rngs: GlobalRngs,
+        watched: Sequence[set[int] | None],
+        components: tuple[str, ...] = (),
+        paid: Sequence[int] = (),
+    ) -> None:
+        self.simulations, self._global_rngs, self._watched = simulations, global_rngs, watched
+        self._columns = {name: column for column, name in enumerate(components, start=1)}
+        self._sums = SumHistory()
+        self._paid = paid if components else ()
+        self._n_agents = len(simulations[0].ids)
+        self._running = [lane for lane, simulation in enumerate(simulations) if not simulation.is_over]
+
+    @property
+    def is_over(self) -> bool:
+        return not self._running
+
+    def due(self) -> np.ndarray:
+        due = np.zeros((len(self.simulations), self._n_agents), dtype=bool)
+        due.flat[
+            [lane * self._n_agents + a for lane in self._running for a in self.simulations[lane].due]
+        ] = True
+        return due
+
+    def observations(self, agent: int, lanes: np.ndarray) -> list[Any]:
+        return [self.simulations[lane].observations[agent] for lane in lanes.tolist()]
+
+    def masks(self, agent: int, lanes: np.ndarray) -> np.ndarray | None:
+        masks = [self.simulations[lane].masks.get(agent) for lane in lanes.tolist()]
+        if all(mask is None for mask in masks):
+            return None
+        flat = [np.concatenate(mask) if isinstance(mask, tuple) else mask for mask in masks]
+        everything = np.ones_like(next(mask for mask in flat if mask is not None))
+        legal = np.array([everything if mask is None else mask for mask in flat], dtype=bool)
+        # A turn-based game in parallel form gives an empty mask to those whose action it will ignore.
+        return legal | ~legal.any(axis=1, keepdims=True)
+
+    def step(self, moves: list[Move], seeds: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        actions, stepped = actions_by_lane(moves, len(self.simulations)), self._running
+        rewards = np.zeros((len(stepped), self._n_agents, 1 + len(self._columns)))
+        for row, lane in enumerate(stepped):
+            simulation = self.simulations[lane]
+            if self._global_rngs.in_use:
+                self._global_rngs.reseed(int(seeds[lane]))
+            simulation.step(actions[lane], self._watched[lane])
+            for agent, reward in simulation.rewards.items():
+                rewards[row, agent, 0] = reward
+            for agent in self._paid:
+                self._read_components(simulation, agent, rewards[row, agent])
+        self._running = [lane for lane in stepped if not self.simulations[lane].is_over]
+        return np.array(stepped), rewards
+
+    def _read_components(self, simulation: Simulation, agent: int, into: np.ndarray) -> None:
+        parts = simulation.components.get(agent, {})
+        check_sum(parts, simulation.rewards.get(agent, 0.0), _REMEDY, self._sums)
+        for name, value in parts.items():
+            if name not in self._columns:
+                raise ValueError(
+                    f"A rollout paid the reward component {name!r}, which is not among {tuple(self._columns)}. "
+                    f"List all the names in the environment's {NAMES_ATTRIBUTE}, or pass components=False."
+                )
+            into[self._columns[name]] = value
+
+
+class BatchLanes:
+    """The rows of an environment's own batch."""
+
+    def __init__(self, batch: Batch, n_lanes: int, ids: Sequence[Hashable], n_components: int) -> None:
+        self._batch, self._ids, self._n_components = batch, ids, n_components
+        self._running = np.arange(n_lanes)
+        self._rows = np.arange(n_lanes)
+        self._observations = batch.observe()
+
+    @property
+    def is_over(self) -> bool:
+        return not len(self._running)
+
+    def due(self) -> np.ndarray:
+        due = np.zeros((len(self._rows), len(self._ids)), dtype=bool)
+        due[self._running] = True
+        return due
+
+    def observations(self, agent: int, lanes: np.ndarray) -> Any:
+        take = functools.partial(np.take, indices=self._rows[lanes], axis=0)
+        return map_arrays(take, self._observations[self._ids[agent]])
+
+    def masks(self, agent: int, lanes: np.ndarray) -> np.ndarray | None:
+        masks = find_mask(self._observations[self._ids[agent]], None)
+        return None if masks is None else masks[self._rows[lanes]].astype(bool)
+
+    def step(self, moves: list[Move], seeds: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        stepped, actions = self._running, {}
+        for agent, name in enumerate(self._ids):
+            own = [move for move in moves if move.agent == agent]
+            chosen = np.concatenate([np.asarray(move.actions) for move in own])
+            actions[name] = np.empty_like(chosen)
+            actions[name][self._rows[np.concatenate([move.lanes for move in own])]] = chosen
+        paid, done = self._batch.step(actions)
+        parts = np.asarray(paid, dtype=float).reshape(len(stepped), len(self._ids), -1)
+        rewards = with_totals(parts, self._n_components)
+        if done.any():
+            staying = np.flatnonzero(~done)
+            self._running = stepped[staying]
+            self._rows[self._running] = np.arange(len(staying))
+            self._batch.keep(staying)
+        if len(self._running):
+            self._observations = self._batch.observe()
+        return stepped, rewards
