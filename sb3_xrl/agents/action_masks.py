@@ -9,6 +9,7 @@ import numpy as np
 from stable_baselines3.common.vec_env import VecEnv
 
 from sb3_xrl.agents.agent import Agent
+from sb3_xrl.presets import preset_for
 
 
 def action_mask_reader(agent: Agent, venv: VecEnv) -> Callable[[], np.ndarray | None]:
@@ -20,26 +21,6 @@ def action_mask_reader(agent: Agent, venv: VecEnv) -> Callable[[], np.ndarray | 
             "This model was trained with action masks, but the environment has no action_masks() method. "
             "Wrap it in sb3_contrib's ActionMasker, as in training."
         )
-    if not _has_meta_actions(venv):
-        return lambda: None
-    shape = (venv.num_envs, int(venv.action_space.n))  # type: ignore[attr-defined]
-
-    def read() -> np.ndarray:
-        available = np.zeros(shape, dtype=bool)
-        for row, actions in zip(available, venv.env_method("get_available_actions"), strict=True):
-            row[actions] = True
-        return available
-
-    return read
-
-
-def _has_meta_actions(venv: VecEnv) -> bool:
-    """Whether this is a highway-env task whose indices reach the agent unchanged."""
-    if not (venv.has_attr("get_available_actions") and venv.has_attr("config")):
-        return False
-    config = venv.get_attr("config", [0])[0]
-    return (
-        isinstance(config, dict)
-        and config.get("action", {}).get("type") == "DiscreteMetaAction"
-        and not any(venv.env_is_wrapped(gym.ActionWrapper))
-    )
+    read = preset_for(venv).mask_reader(venv)
+    # Under an ActionWrapper the agent's indices may be others.
+    return (lambda: None) if read is None or any(venv.env_is_wrapped(gym.ActionWrapper)) else read

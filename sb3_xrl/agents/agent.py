@@ -18,7 +18,7 @@ from stable_baselines3.common.preprocessing import get_action_dim
 from stable_baselines3.common.vec_env import VecNormalize
 
 from sb3_xrl.agents.sampling import choose, draw, masked_argmax, masked_softmax
-from sb3_xrl.rewind.global_rng import kept_global_random_state
+from sb3_xrl.rewind.rng import kept_global_random_state
 from sb3_xrl.utils.batches import each, flatten
 
 Observations = np.ndarray | dict[str, np.ndarray]

@@ -5,12 +5,11 @@ from __future__ import annotations
 import functools
 import itertools
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from typing import Any, NamedTuple, Protocol
 
 import gymnasium as gym
 import numpy as np
-from gymnasium.wrappers import NormalizeObservation
 from stable_baselines3.common.atari_wrappers import EpisodicLifeEnv
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecEnv
@@ -31,8 +30,8 @@ from sb3_xrl.agents.render_state import RenderState
 from sb3_xrl.agents.stepping import lean, vectorized
 from sb3_xrl.agents.stuck import StuckDetector
 from sb3_xrl.agents.training_inputs import SAMPLE_STEPS, TrainingInputs
-from sb3_xrl.rewind.global_rng import kept_global_random_state, seed_global_generators
-from sb3_xrl.rewind.in_place import used_in_place
+from sb3_xrl.rewind.in_place import seed_episodes, used_in_place
+from sb3_xrl.rewind.rng import kept_global_random_state
 from sb3_xrl.utils import batches
 
 STEP_LIMIT = 30_000
@@ -93,9 +92,7 @@ class EpisodeRunner:
     ``stuck`` knows in which of the episodes played since the last ``rewind`` the agent was stuck.
     """
 
-    def __init__(
-        self, agent: Agent, inputs: TrainingInputs, env: gym.Env | VecEnv, undo: Callable[[], None]
-    ) -> None:
+    def __init__(self, agent: Agent, inputs: TrainingInputs, env: VecEnv, undo: Callable[[], None]) -> None:
         self.agent, self.inputs, self._env, self._undo = agent, inputs, env, undo
         self.rewind()
 
@@ -118,12 +115,14 @@ class EpisodeRunner:
         :param wrap: applied to each environment that lives in this process, below the auto-reset
         """
         self._undo()
-        base, wrappers = unwrap(vectorized(self._env))
+        base, wrappers = unwrap(self._env)
         base = lean(base)
         if wrap is not None and isinstance(base, DummyVecEnv):
             base.envs = [wrap(env) for env in base.envs]
         if statistics := find_stage(self.inputs.pipeline, "gymnasium"):
-            _set_gymnasium_statistics(base, [(statistics["obs_rms"], False)] * base.num_envs)
+            for name, value in zip(GYMNASIUM_ATTRIBUTES, (statistics["obs_rms"], False), strict=True):
+                base.env_method("set_wrapper_attr", name, value)
+        RenderState(base).pause(range(base.num_envs))
         self.venv = rewrap(base, self.inputs.pipeline, [w for w in wrappers if stage_of(w)[0] == "other"])
         self.ends_with_a_life = is_wrapped(base, EpisodicLifeEnv)
         self.read_available = action_mask_reader(self.agent, self.venv)
@@ -134,7 +133,7 @@ class EpisodeRunner:
         make = getattr(self.venv.unwrapped, "single_env", None)
         if make is None or find_stage(self.inputs.pipeline, "other"):
             return None
-        return EpisodeRunner(self.agent, self.inputs, make(), lambda: None)
+        return EpisodeRunner(self.agent, self.inputs, vectorized(make()), lambda: None)
 
     def rounds(self, n_episodes: int) -> list[range]:
         """The episodes that run side by side, one to an environment."""
@@ -143,8 +142,7 @@ class EpisodeRunner:
 
     def reset(self, episodes: range, seed: int, via: Stepper | None = None) -> Any:
         """Start a round: episode ``e`` gets the seed ``seed + e``, however many environments there are."""
-        seed_global_generators(seed + episodes.start)
-        self.venv.seed(seed + episodes.start)
+        seed_episodes(self.venv, seed + episodes.start)
         if self.ends_with_a_life:  # SB3's Atari wrapper would go on with the game, and ignore the seed
             self.venv.env_method("set_wrapper_attr", "was_real_done", True)
         return batches.each(np.copy, (via or self.venv).reset())
@@ -237,7 +235,7 @@ def open_runner(model: BaseAlgorithm, env: gym.Env | VecEnv) -> Iterator[Episode
     base, wrappers = unwrap(venv)
     with (
         kept_global_random_state(),
-        used_in_place(env) as undo,
+        used_in_place(venv) as undo,
         evaluating(agent.policy),
         evaluating(model.policy),
     ):
@@ -249,8 +247,8 @@ def open_runner(model: BaseAlgorithm, env: gym.Env | VecEnv) -> Iterator[Episode
                     f"The model acts in {agent.action_space}, but the environment takes {venv.action_space}. "
                     "Pass the environment that the model was trained on, with the same wrappers."
                 )
-            with RenderState(venv).paused(), _kept_gymnasium_statistics(base):
-                runner = EpisodeRunner(agent, inputs, env, undo)
+            with RenderState(lean(base)).paused():
+                runner = EpisodeRunner(agent, inputs, venv, undo)
                 inputs.check(lambda: runner.sample.observation)
                 yield runner
         except (EOFError, ConnectionError) as error:
@@ -259,21 +257,3 @@ def open_runner(model: BaseAlgorithm, env: gym.Env | VecEnv) -> Iterator[Episode
             raise RuntimeError(
                 "An environment's worker process died. Its own error is printed above."
             ) from error
-
-
-@contextmanager
-def _kept_gymnasium_statistics(venv: VecEnv) -> Iterator[None]:
-    """Give each ``NormalizeObservation`` its own statistics back, also in another process."""
-    names = GYMNASIUM_ATTRIBUTES if is_wrapped(venv, NormalizeObservation) else ()
-    lanes = list(zip(*map(venv.get_attr, names), strict=True))
-    try:
-        yield
-    finally:
-        with suppress(EOFError, ConnectionError):  # a dead worker is reported where it was met
-            _set_gymnasium_statistics(venv, lanes)
-
-
-def _set_gymnasium_statistics(venv: VecEnv, lanes: list[tuple[Any, ...]]) -> None:
-    for lane, values in enumerate(lanes):
-        for name, value in zip(GYMNASIUM_ATTRIBUTES, values, strict=True):
-            venv.env_method("set_wrapper_attr", name, value, indices=lane)

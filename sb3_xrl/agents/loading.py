@@ -41,9 +41,21 @@ _SIGNATURES = (
     ({"clip_range"}, "stable_baselines3", "PPO"),
     ({"vf_coef"}, "stable_baselines3", "A2C"),
 )
+
+
+def refuse_training(progress_remaining: float) -> float:
+    """A learning rate that serves only to build the optimizer. Saved critics name this function."""
+    if progress_remaining < 1:
+        raise RuntimeError(
+            "load_model opens a model to explain it. To train on, use its algorithm's own load()."
+        )
+    return 0.0
+
+
 # Only training needs these, and pickled functions do not survive a change of Python version.
 _TRAINING_ONLY = {
-    **dict.fromkeys(("learning_rate", "clip_range", "delta_std"), 0.0),
+    "learning_rate": refuse_training,
+    **dict.fromkeys(("clip_range", "delta_std"), 0.0),
     **dict.fromkeys(("lr_schedule", "clip_range_vf", "exploration_schedule", "delta_std_schedule")),
     **dict.fromkeys(("action_noise", "replay_buffer_class", "replay_buffer_kwargs")),
 }

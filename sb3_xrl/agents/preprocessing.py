@@ -68,7 +68,8 @@ def pipeline_of_env(venv: VecEnv | None) -> Pipeline:
         return []
     base, wrappers = unwrap(venv)
     inner: Pipeline = []
-    if is_wrapped(base, NormalizeObservation):
+    # A closed SubprocVecEnv can no longer be asked.
+    if not vars(base).get("closed") and is_wrapped(base, NormalizeObservation):
         statistics, training = (base.get_attr(name, [0])[0] for name in GYMNASIUM_ATTRIBUTES)
         inner.append(("gymnasium", {"obs_rms": statistics, "training": training, "norm_obs": True}))
     return inner + [stage_of(wrapper) for wrapper in wrappers]

@@ -46,13 +46,57 @@ class LeanVecEnv(DummyVecEnv):
         )
 
 
+class SuperSuitVecEnv(VecEnv):
+    """SuperSuit's vector environment, with a slot for each agent. Its own adapter cannot be seeded or drawn."""
+
+    def __init__(self, venv: Any) -> None:
+        self._venv = venv
+        parts = [part for part in getattr(venv, "vec_envs", [venv]) if hasattr(part, "par_env")]
+        self._envs = [part.par_env for part in parts for _ in range(part.num_envs)]
+        if len(self._envs) != venv.num_envs:
+            raise ValueError("Pass SuperSuit's concat_vec_envs_v1 a PettingZoo environment, with num_cpus=1.")
+        super().__init__(venv.num_envs, venv.observation_space, venv.action_space)
+
+    def reset(self) -> Any:
+        observations, self.reset_infos = self._venv.reset(self._seeds[0])
+        self._reset_seeds()
+        return observations
+
+    def step_async(self, actions: np.ndarray) -> None:
+        self._venv.step_async(actions)
+
+    def step_wait(self) -> Any:
+        observations, rewards, terminated, truncated, infos = self._venv.step_wait()
+        cut = (truncated & ~terminated.astype(bool)).astype(bool).tolist()
+        infos = [{**info, "TimeLimit.truncated": is_cut} for info, is_cut in zip(infos, cut, strict=True)]
+        return observations, rewards, (terminated | truncated).astype(bool), infos
+
+    def get_attr(self, attr_name: str, indices: Any = None) -> list[Any]:
+        return [getattr(self._envs[index].unwrapped, attr_name) for index in self._get_indices(indices)]
+
+    def set_attr(self, attr_name: str, value: Any, indices: Any = None) -> None:
+        for index in self._get_indices(indices):
+            setattr(self._envs[index].unwrapped, attr_name, value)
+
+    def env_method(self, method_name: str, *args: Any, indices: Any = None, **kwargs: Any) -> list[Any]:
+        return [method(*args, **kwargs) for method in self.get_attr(method_name, indices)]
+
+    def env_is_wrapped(self, wrapper_class: Any, indices: Any = None) -> list[bool]:
+        return [False for _ in self._get_indices(indices)]
+
+    def close(self) -> None:
+        self._venv.close()
+
+
 def vectorized(env: gym.Env | VecEnv) -> VecEnv:
     """A VecEnv as it is, or one around a single environment."""
     return env if isinstance(env, VecEnv) else LeanVecEnv([lambda: env])
 
 
 def lean(venv: VecEnv) -> VecEnv:
-    """For a plain ``DummyVecEnv``, a lean one that shares all its state. Any other VecEnv as it is."""
+    """For a plain ``DummyVecEnv``, a lean one that shares all its state; for SuperSuit's, a whole VecEnv."""
+    if type(venv).__name__ == "SB3VecEnvWrapper":
+        return SuperSuitVecEnv(venv.venv)  # type: ignore[attr-defined]
     if type(venv) is not DummyVecEnv:
         return venv
     twin = object.__new__(LeanVecEnv)

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from sb3_xrl.presets import atari
 from sb3_xrl.utils import batches
 
 if TYPE_CHECKING:
@@ -18,7 +19,6 @@ if TYPE_CHECKING:
 
 _LEAST_STEPS, _LEAST_CYCLES = 100, 3
 _MOST_STEPS = 200_000  # bounds the memory of an endless episode
-_ATARI_FRAMES = 3_600  # a minute
 _CHECK_EVERY = 50
 
 
@@ -41,7 +41,7 @@ class StuckDetector:
     def __init__(self) -> None:
         self.found: dict[int, int] = {}
         self._running: dict[int, _Episode] = {}
-        self._has_given_up = False
+        self._has_given_up = self._has_stood_still = False
 
     def add(self, steps: Steps) -> None:
         """Take in the latest step of one or more episodes."""
@@ -74,7 +74,12 @@ class StuckDetector:
         if episode is None or not episode.unpaid or episode.unpaid.count(episode.unpaid[-1]) < _LEAST_CYCLES:
             return None
         idle = cyclic_length(reversed(episode.unpaid))
-        return episode.length - idle if idle >= _LEAST_STEPS else None
+        if idle < _LEAST_STEPS:
+            return None
+        # Going round may be all that the task asks, so the first round counts as any other steps do.
+        distinct = len(set(itertools.islice(reversed(episode.unpaid), idle)))
+        self._has_stood_still |= distinct == 1
+        return episode.length - idle + (distinct if distinct > 1 else 0)
 
     def repeats_since(self, number: int) -> int | None:
         """Where an idle stretch may have begun: the first unpaid step of a running episode that came again lately."""
@@ -95,9 +100,9 @@ class StuckDetector:
         if length % _CHECK_EVERY:
             return steps
         for number, info in zip(steps.episode.tolist(), infos, strict=True):
-            frames = info.get("episode_frame_number", 0)
-            start = self.idle_since(number) if frames >= _ATARI_FRAMES else None
-            if start is not None and (length - start) / length * frames >= _ATARI_FRAMES:
+            minutes = atari.minutes_played(info)
+            start = self.idle_since(number) if minutes >= 1 else None
+            if start is not None and (length - start) / length * minutes >= 1:
                 self.end(number)
                 done, self._has_given_up = done | (steps.episode == number), True
         return steps._replace(done=done)
@@ -109,14 +114,16 @@ class StuckDetector:
             return []
         number, start = min(found.items())
         where = f"{len(found):,} of {n_episodes:,} episodes, such as episode" if n_episodes > 1 else "episode"
+        is_sure = self._has_stood_still or self._has_given_up
         note = (
-            f"The agent is stuck in {where} {number} from step {start:,}: it sees the same things over and over, "
-            "and earns nothing, until the episode is cut off."
+            f"The agent {'is' if is_sure else 'may be'} stuck in {where} {number} from step {start:,}: it sees the "
+            "same things over and over, and earns nothing, until the episode is cut off."
         )
+        if not is_sure:
+            note += " That is no fault if its task is only to last."
         if self._has_given_up:
             note += (
-                " Stuck games were cut off after a minute; with max_steps= they go on. Many Atari games wait for "
-                "FIRE, which SB3's AtariWrapper presses after each life unless terminal_on_life_loss=False."
+                f" Stuck games were cut off after a minute; with max_steps= they go on. {atari.IDLE_ADVICE}"
             )
         return [note]
 

@@ -44,8 +44,8 @@ class Record(NamedTuple):
 def record_of(model: Any) -> Record:
     """From the model's live environment, its own file, or what the user told ``load_model``."""
     env = model.get_env()
-    # SB3 forgets the last observation whenever a model is given another environment.
-    if env is not None and model._last_obs is not None:
+    # A model has a logger once it has learned in this process, and forgets its last observation at set_env().
+    if env is not None and model._last_obs is not None and hasattr(model, "_logger"):
         return Record(pipeline_of_env(env), True, True)
     if hasattr(model, "observation_pipeline") and model.num_timesteps > 0:
         return Record(model.observation_pipeline, True, True)
@@ -144,8 +144,6 @@ class TrainingInputs:
         scale = float((settings["ret_rms"].var + settings["epsilon"]) ** 0.5)
         if settings["norm_reward"]:
             return scale
-        if self._record.is_certain and settings["training"]:
-            return 1.0
         # SB3 advises to switch norm_reward off after training, which erases whether it was on.
         measured = measure()
         return scale if abs(measured - scale) <= abs(measured - 1) else 1.0

@@ -19,7 +19,7 @@ from sb3_xrl.utils import batches
 
 # How much nearer the optimizer's sizes must be to one kind of input than to the other, as a mean log ratio.
 # benchmarks/normalization_check.py counts the mistakes that this makes.
-_RAW_LEAD, _NORMALIZED_LEAD = 0.7, 0.9
+_RAW_LEAD, _NORMALIZED_LEAD = 0.3, 0.9
 _SMALLEST_SIZE = 1e-3
 
 
@@ -86,6 +86,9 @@ def compare_inputs(
     space, raw, seen = model.observation_space, model._last_original_obs, model._last_obs
     if raw is not None and seen is not None and _types(raw) != _types(seen):
         return "normalized"
+    is_off_policy = isinstance(model, OffPolicyAlgorithm) and raw is not None and seen is not None
+    if is_off_policy and _is_rescaling(_flat(raw, space), _flat(seen, space)):
+        return "normalized"
     sample = _flat(observations, space)
     lead = raw_lead(input_sizes(model), sample)
     is_impossible = False
@@ -94,7 +97,8 @@ def compare_inputs(
         # Some environments do not keep to their own bounds.
         is_kept = ~_beyond(bounds, known).any(axis=0)
         is_impossible = bool(_beyond(bounds, _flat(seen, space))[:, is_kept].any())
-    if lead < -_NORMALIZED_LEAD or (is_impossible and lead < _RAW_LEAD / 2):
+    # Where load(env=) has erased the last observation, the sizes must decide alone.
+    if lead < -(_NORMALIZED_LEAD if seen is not None else _RAW_LEAD) or (is_impossible and lead < _RAW_LEAD):
         return "normalized"
     return "raw" if lead > _RAW_LEAD and not is_impossible else "unknown"
 
@@ -141,6 +145,18 @@ def raw_lead(sizes: np.ndarray | None, sample: np.ndarray) -> float:
         np.log(each.clip(_SMALLEST_SIZE)[varies]) for each in (sizes, np.sqrt((sample**2).mean(axis=0)))
     )
     return float(np.mean(np.abs(trained) - np.abs(trained - real)))
+
+
+def _is_rescaling(raw: np.ndarray, seen: np.ndarray) -> bool:
+    """Whether, over three or more environments, most inputs lie exactly on a line, as two steps' do not."""
+    on_a_line = []
+    for before, after in zip(raw.T, seen.T, strict=False):
+        if len(np.unique(before)) > 2:
+            slope, offset = np.polyfit(before, after, 1)
+            on_a_line.append(
+                np.abs(slope * before + offset - after).max() < 1e-4 * np.ptp(after) and abs(slope - 1) > 1e-3
+            )
+    return len(on_a_line) > 1 and np.mean(on_a_line) > 0.8
 
 
 def _flat(batch: Any, space: spaces.Space) -> np.ndarray:

@@ -85,6 +85,7 @@ def train(
     set: tuple[str, ...] = (),
     team: bool = False,
     checkpoint: Path | None = None,
+    check_env: Switch = True,
     seed: int | None = None,
     out: Path | None = None,
     overwrite: bool = False,
@@ -96,11 +97,14 @@ def train(
     :param set: KEY=VALUE for the algorithm, such as gamma=0.8; may be repeated.
     :param team: --env names a PettingZoo environment, as for the credit command.
     :param checkpoint: A file in which to keep the run. After a kill, the same command goes on from it.
+    :param check_env: Whether to refuse a checkpoint from an environment whose attributes differ.
     :param seed: Seeds the model and the environments; 0 by default.
     :param out: The zip file to write; by default, a new one.
     :param overwrite: Replace that file.
     """
     settings = assignments(set, "--set")
+    if not (checkpoint or check_env):
+        raise ValueError("--no-check-env has no effect without --checkpoint. Leave it out.")
     if "seed" in settings:
         refuse("--set gives the seed too. Leave out one of them.", seed=seed)
     with ExitStack() as cleanup:
@@ -114,7 +118,11 @@ def train(
 
         trainer = train_shared_policy if team else train_rddqn
         arguments = {"seed": seed or 0, **settings}
-        callback = ResumeCallback(checkpoint, settings=(options, arguments)) if checkpoint else None
+        callback = (
+            ResumeCallback(checkpoint, settings=(options, arguments), check_env=check_env)
+            if checkpoint
+            else None
+        )
         save(trainer(cleanup, options, timesteps, n_envs, arguments, callback), path)
         if checkpoint:
             checkpoint.unlink()

@@ -10,7 +10,7 @@ import os
 import sys
 import warnings
 from collections.abc import Callable
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from functools import partial
 from types import ModuleType
 from typing import Any
@@ -22,11 +22,9 @@ from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv
 import sb3_xrl.envs  # noqa: F401
 from sb3_xrl.cli.arguments import EnvOptions, assignments, pairs, refuse
 from sb3_xrl.cli.observations import fitted
+from sb3_xrl.presets import PRESETS, preset_for
 from sb3_xrl.rewards import RewardComponents, names
 from sb3_xrl.rewards.contract import NAMES_ATTRIBUTE
-from sb3_xrl.rewards.highway import highway_preset
-
-_REGISTERING_PACKAGES = ("highway_env", "mo_gymnasium", "ale_py", "minigrid")
 
 
 def import_users(name: str) -> ModuleType:
@@ -43,8 +41,8 @@ def import_users(name: str) -> ModuleType:
 
 def register(env_id: str) -> None:
     """Import the installed packages that register environments, until the id is known."""
-    for package in _REGISTERING_PACKAGES:
-        if env_id not in gym.registry and importlib.util.find_spec(package):
+    for package, preset in PRESETS.items():
+        if preset.registers_ids and env_id not in gym.registry and importlib.util.find_spec(package):
             importlib.import_module(package)
 
 
@@ -128,7 +126,7 @@ def describe(env: gym.Env, options: EnvOptions, weights: dict[str, float] | None
         "weights": assignments(options.weight, "--weight") or (weights if is_bare else None),
         "remainder": options.remainder,
     }
-    is_known = is_bare and (env.has_wrapper_attr("reward_space") or highway_preset(env))
+    is_known = is_bare and (env.has_wrapper_attr("reward_space") or preset_for(env).components(env.unwrapped))
     actions = _action_names(env, options)
     if is_known or any(each is not None for each in described.values()) or (actions and not is_bare):
         return RewardComponents(env, action_names=actions, **described)
@@ -172,7 +170,7 @@ def gym_maker(env_id: str) -> Callable[..., gym.Env]:
 def _make(env_id: str, /, **arguments: Any) -> gym.Env:
     try:
         # The checker would complain of every vector reward.
-        env = gym.make(env_id, **{"disable_env_checker": True, **arguments})
+        return gym.make(env_id, **{"disable_env_checker": True, **arguments})
     except (gym.error.DeprecatedEnv, ImportError) as error:  # MuJoCo's retired ids raise the latter
         namespace, name, version = parse_env_id(env_id)
         if (latest := find_highest_version(namespace, name)) in (None, version):
@@ -181,12 +179,6 @@ def _make(env_id: str, /, **arguments: Any) -> gym.Env:
             f"{env_id} is retired ({str(error).rstrip('.')}). Pass --env {get_env_id(namespace, name, latest)} "
             "for its successor, whose rules may differ."
         ) from error
-    world: Any = env.unwrapped
-    if hasattr(world, "mujoco_renderer") and not any("camera" in name for name in arguments):
-        # Gymnasium 1.4's default camera stands still, and a walker leaves the picture within seconds.
-        with suppress(KeyError):
-            world.mujoco_renderer.camera_id = world.model.camera("track").id
-    return env
 
 
 def draw_without_display() -> None:

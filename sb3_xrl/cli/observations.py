@@ -2,25 +2,17 @@
 
 from __future__ import annotations
 
-import importlib
 import sys
 
 import gymnasium as gym
 from gymnasium import spaces
 from stable_baselines3.common.vec_env import VecTransposeImage
 
-# The usual ways to train on MiniGrid, innermost wrapper first. The first is RL Zoo's.
-_MINIGRID_WRAPPERS = (
-    ("FlatObsWrapper",),
-    ("ImgObsWrapper",),
-    ("FullyObsWrapper", "ImgObsWrapper"),
-    ("RGBImgPartialObsWrapper", "ImgObsWrapper"),
-    ("RGBImgObsWrapper", "ImgObsWrapper"),
-)
+from sb3_xrl.presets import preset_for
 
 
 def fitted(env: gym.Env, seen: gym.Space | None) -> gym.Env:
-    """The environment if its observations are arrays; MiniGrid's under the only usual wrappers that fit.
+    """The environment if its observations are arrays; else under the only usual wrappers that fit.
 
     :param seen: what the model observes; None if it is yet to be trained
     """
@@ -30,23 +22,19 @@ def fitted(env: gym.Env, seen: gym.Space | None) -> gym.Env:
     ):
         return env
     found = {}
-    if isinstance(space, spaces.Dict) and {"image", "mission"} <= space.keys() and "minigrid" in sys.modules:
-        for chain in _MINIGRID_WRAPPERS[: 1 if seen is None else None]:
-            wrapped = env
-            for name in chain:
-                wrapped = getattr(importlib.import_module("minigrid.wrappers"), name)(wrapped)
-            if seen is None or seen in _layouts(wrapped.observation_space):
-                found[" and ".join(chain)] = wrapped
+    for chain in preset_for(env).observation_wrappers(env)[: 1 if seen is None else None]:
+        wrapped = env
+        for wrapper in chain:
+            wrapped = wrapper(wrapped)
+        if seen is None or seen in _layouts(wrapped.observation_space):
+            found[" and ".join(wrapper.__name__ for wrapper in chain)] = wrapped
     if len(found) != 1:
         raise ValueError(
             f"SB3 cannot take this environment's observations, {space}. Pass --env module:factory, for a function "
             "of yours that applies the wrappers of training, such as MiniGrid's ImgObsWrapper or FlatObsWrapper."
         )
     ((names, wrapped),) = found.items()
-    print(
-        f"Observing through MiniGrid's {names}. For other wrappers, use --env module:factory.",
-        file=sys.stderr,
-    )
+    print(f"Observing through {names}. For other wrappers, use --env module:factory.", file=sys.stderr)
     return wrapped
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import zlib
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
@@ -15,7 +14,7 @@ from sb3_xrl.agents.episodes import EpisodeRunner, Steps, in_batches
 from sb3_xrl.decomposition import calibration
 from sb3_xrl.decomposition.rddqn import RDDQN
 from sb3_xrl.rewards.contract import SumHistory, read_components
-from sb3_xrl.utils import batches
+from sb3_xrl.rewind.record import row_checksums
 from sb3_xrl.utils.progress import progress
 
 
@@ -125,12 +124,12 @@ class Trials:
             steps.episode.tolist(),
             steps.action.tolist(),
             values[np.arange(len(values)), steps.action].astype(float),
-            np.ascontiguousarray(batches.flatten(steps.observation)),
+            row_checksums(steps.observation),
             (steps.done & ~steps.terminated).tolist(),
         )
-        for episode, action, bars, observation, is_cut in zip(*columns, strict=True):
+        for episode, action, bars, checksum, is_cut in zip(*columns, strict=True):
             trial = trials[episode]
             trial.predicted.append(bars)
             trial.actions.append(action)
-            trial.fingerprints.append(zlib.crc32(observation))
+            trial.fingerprints.append(checksum)
             trial.is_cut = is_cut

@@ -18,6 +18,7 @@ from sb3_xrl.highlights.observations import draw_observations
 from sb3_xrl.results import Clip, Decomposition, Summary
 from sb3_xrl.rewards import names
 from sb3_xrl.utils import batches
+from sb3_xrl.utils.attributes import attribute
 from sb3_xrl.utils.checks import require_count
 from sb3_xrl.utils.frames import stack_frames
 
@@ -82,8 +83,7 @@ class ClipBuilder:
     def __init__(self, settings: Settings, scorer: Scorer, venv: VecEnv) -> None:
         self.settings, self.scorer = settings, scorer
         self.why_no_frames: str | None = None
-        has_names = venv.has_attr("feature_names")
-        self._feature_names = venv.get_attr("feature_names", [0])[0] if has_names else None
+        self._feature_names = attribute(venv, "feature_names")
         self._step_rate = settings.steps_per_second or step_rate(venv)
         self._action_names = names.action_names(venv) if scorer.critic is None else scorer.critic.action_names
         if self._action_names is None and venv.action_space.shape == ():

@@ -7,7 +7,7 @@ import os
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from types import SimpleNamespace
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import gymnasium as gym
@@ -16,7 +16,9 @@ from gymnasium.wrappers import AtariPreprocessing, NormalizeObservation
 from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecEnv
 
 from sb3_xrl.agents.render_state import RenderState
+from sb3_xrl.presets import preset_for
 from sb3_xrl.utils import batches
+from sb3_xrl.utils.attributes import attribute
 from sb3_xrl.utils.frames import copy_frame
 from sb3_xrl.utils.signals import keep_sigterm
 from sb3_xrl.utils.wrappers import layers
@@ -67,18 +69,17 @@ def why_no_frames(
 
 def step_rate(venv: VecEnv) -> float:
     """Decisions per second of the environment's own time."""
-    config = venv.get_attr("config", [0])[0] if venv.has_attr("config") else None
-    # highway-env's render_fps is twice its true rate.
-    rate = config.get("policy_frequency") if isinstance(config, dict) else None
-    if venv.has_attr("ale"):  # and Atari's ignores the console's 60 Hz and its own frame skip
-        rate = 60 / float(np.mean(venv.get_attr("_frameskip", [0])[0]))
-    rate = rate or venv.get_attr("metadata", [0])[0].get("render_fps") or _DEFAULT_STEP_RATE
+    rate = (
+        preset_for(venv).step_rate(venv)
+        or attribute(venv, "metadata").get("render_fps")
+        or _DEFAULT_STEP_RATE
+    )
     if isinstance(venv.unwrapped, DummyVecEnv):
         wrappers = layers(venv.unwrapped.envs[0])[:-1]
         skips = [vars(w).get("_skip") or vars(w).get("frame_skip") or 1 for w in wrappers]
     else:  # MuJoCo's own frame_skip is already in its render_fps
         names = ["_skip", "frame_skip"] if any(venv.env_is_wrapped(AtariPreprocessing)) else ["_skip"]
-        skips = [venv.get_attr(name, [0])[0] for name in names if venv.has_attr(name)]
+        skips = [attribute(venv, name) or 1 for name in names]
     return rate / math.prod(skips)
 
 
@@ -111,6 +112,7 @@ class FrameRecorder(gym.Wrapper):
         super().__init__(env)
         self.recording, self.observing = False, observing
         self.shot: Shot | None = None
+        self._preset = preset_for(env)
         self._current: Any = None
         self._observation: Any = None
         self._normalizer = next((w for w in layers(env)[::-1] if isinstance(w, NormalizeObservation)), None)
@@ -121,8 +123,8 @@ class FrameRecorder(gym.Wrapper):
 
     def step(self, action: Any) -> Any:
         world: Any = self.unwrapped
-        if (self.observing or not self.recording) and getattr(world, "enable_auto_render", False):
-            world.enable_auto_render = False  # highway-env would draw hidden frames
+        if self.observing or not self.recording:
+            self._preset.skip_frames(world)
         if not self.recording:
             self._current = self.shot = None
             return self._observed(lambda: self.env.step(action)) if self.observing else self.env.step(action)
@@ -154,28 +156,15 @@ class FrameRecorder(gym.Wrapper):
 
     def _render(self) -> np.ndarray:
         keep_sigterm()
-        frame = self.env.render()
-        viewer = getattr(self.unwrapped, "viewer", None)
-        if hasattr(self.unwrapped, "enable_auto_render") and viewer is not None and not viewer.enabled:
-            viewer.enabled = True  # highway-env switches it off under SDL_VIDEODRIVER=dummy, where it works
-            frame = self.env.render()
-        return copy_frame(frame)
+        render = self._preset.render
+        return copy_frame(self.env.render() if render is None else render(self.env))
 
     @contextmanager
     def _frames_between(self, world: Any, keep: Callable[[np.ndarray], None]) -> Iterator[None]:
-        hooks: dict[str, Any] = {}
         if hasattr(world, "on_frame"):
-            hooks["on_frame"] = lambda frame: keep(copy_frame(frame))
-        elif hasattr(world, "enable_auto_render"):
-            users_recorder = world._record_video_wrapper
-
-            def capture() -> None:
-                keep(self._render())
-                if users_recorder is not None:
-                    users_recorder._capture_frame()
-
-            hooks["_record_video_wrapper"] = SimpleNamespace(_capture_frame=capture)
-            hooks["enable_auto_render"] = True
+            hooks = {"on_frame": lambda frame: keep(copy_frame(frame))}
+        else:
+            hooks = self._preset.frame_hooks(world, lambda: keep(self._render()))
         previous = {name: getattr(world, name) for name in hooks}
         vars(world).update(hooks)
         try:
@@ -195,7 +184,7 @@ class VecFrameRecorder:
     def __init__(self, venv: VecEnv, observing: bool = False) -> None:
         self._venv, self._base, self._observing = venv, venv.unwrapped, observing
         self._local: list[Any] = self._base.envs if isinstance(self._base, DummyVecEnv) else []
-        self._state = RenderState(self._base)
+        self._state, self._render = RenderState(self._base), preset_for(venv).render
         self._state.pause(range(venv.num_envs))
         self.lead_in = 0 if observing else self._state.lead_in
         self.lanes: Sequence[int] = ()
@@ -211,7 +200,9 @@ class VecFrameRecorder:
         if self._observing:
             return batches.take(self._observations, lane)
         if lane not in self._current:
-            self._current[lane] = copy_frame(self._base.env_method("render", indices=[lane])[0])
+            lend: Any = self._render and _LendRender(self._render)
+            method = "render_once" if lend and self._base.env_is_wrapped(lend, [lane])[0] else "render"
+            self._current[lane] = copy_frame(self._base.env_method(method, indices=[lane])[0])
         frame = self._current[lane]
         if not frame.any() and os.environ.get("SDL_VIDEODRIVER") == "dummy":
             raise ValueError(
@@ -278,6 +269,24 @@ class VecFrameRecorder:
             yield True
         finally:
             self._base.env_method("__delattr__", "reset", indices=list(self.lanes))
+
+
+@dataclass
+class _LendRender:
+    """Gives a wrapped environment in a worker a ``render_once()`` that draws as its preset does.
+
+    It stands in for the class in ``env_is_wrapped``, the only command that shows the environment to its argument.
+    """
+
+    render: Callable[[Any], Any]
+
+    def __instancecheck__(self, env: Any) -> bool:
+        def render_once() -> Any:
+            del env.render_once
+            return self.render(env)
+
+        env.render_once = render_once
+        return True
 
 
 class _NoReset(NamedTuple):

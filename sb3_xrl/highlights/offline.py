@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import zlib
 from collections import defaultdict
 from typing import IO, Any
 
@@ -13,6 +12,7 @@ from sb3_xrl.agents.episodes import Steps
 from sb3_xrl.highlights import selection
 from sb3_xrl.highlights.clips import ClipBuilder
 from sb3_xrl.highlights.selection import Place
+from sb3_xrl.rewind.record import row_checksums
 from sb3_xrl.utils import batches
 
 _RECORD = np.dtype([("importance", np.float64), ("fingerprint", np.uint32), ("row", np.uint32)])
@@ -20,15 +20,8 @@ _RECORD = np.dtype([("importance", np.float64), ("fingerprint", np.uint32), ("ro
 
 def fingerprints(steps: Steps) -> list[int]:
     """A checksum of each transition, to tell whether a replay is the same episode."""
-    columns = [
-        steps.observation,
-        steps.action,
-        steps.reward.astype(np.float32),
-        steps.next_observation,
-        steps.done,
-    ]
-    rows = np.hstack([np.ascontiguousarray(batches.flatten(column)).view(np.uint8) for column in columns])
-    return [zlib.crc32(row) for row in rows]
+    reward = steps.reward.astype(np.float32)
+    return row_checksums(steps.observation, steps.action, reward, steps.next_observation, steps.done)
 
 
 class OfflineScores:

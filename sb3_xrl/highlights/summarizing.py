@@ -30,6 +30,10 @@ from sb3_xrl.utils.progress import progress
 
 _RECENT_EPISODES = 10
 _FIRST_LIVES = "Each episode is a game's first life. For whole games, use terminal_on_life_loss=False."
+_NO_TRACES = (
+    "This model's file keeps no trace of its training, so it is unchecked that it needs no VecNormalize. "
+    "load_model's vecnormalize= settles that."
+)
 _NOT_REPLAYABLE = "The environment does not replay exactly, so the clips were selected and drawn in one pass."
 
 
@@ -142,6 +146,8 @@ class _Job:
     def _shortfall(self) -> list[str]:
         """A model whose file cannot tell of VecNormalize may still show its lack, by doing far worse."""
         model, monitored = self.runner.agent.model, list(self._monitored.values())
+        if self.runner.inputs.is_in_doubt and model.ep_info_buffer is None:
+            return [_NO_TRACES]
         earlier = [episode["r"] for episode in model.ep_info_buffer or ()][-_RECENT_EPISODES:]
         is_comparable = not self.max_steps and (
             monitored or not is_wrapped(self.runner.venv, gym.RewardWrapper)

@@ -1,4 +1,4 @@
-"""One SB3 policy for a whole team, trained through SuperSuit."""
+"""One SB3 policy for a whole team."""
 
 from __future__ import annotations
 
@@ -15,10 +15,10 @@ from stable_baselines3.common.preprocessing import is_image_space
 from stable_baselines3.common.type_aliases import MaybeCallback
 from stable_baselines3.common.vec_env import VecEnv, VecMonitor
 
-from sb3_xrl.marl.fixed_agents import FixedAgentsWrapper
+from sb3_xrl.marl.fixed_agents import FixedAgents
 from sb3_xrl.marl.vec_env import TeamVecEnv
-from sb3_xrl.rewind.copies import copies_of
-from sb3_xrl.rewind.global_rng import kept_global_random_state
+from sb3_xrl.rewind.rng import kept_global_random_state
+from sb3_xrl.rewind.separate import separate_envs
 from sb3_xrl.utils.checks import require_count
 from sb3_xrl.utils.extras import require
 
@@ -37,7 +37,7 @@ def team_vec_env(
     """
     require_count(1, n_envs=n_envs)
     return VecMonitor(
-        TeamVecEnv([FixedAgentsWrapper(each, agents, others) for each in islice(copies_of(env), n_envs)])
+        TeamVecEnv([FixedAgents(each, agents, others) for each in islice(separate_envs(env), n_envs)])
     )
 
 
@@ -70,7 +70,7 @@ def train_team(
     :param kwargs: the algorithm's own arguments. PPO's ``n_steps`` is 128 by default, as it counts for each slot.
     """
     vec_env = team_vec_env(env, n_envs, agents=agents, others=others)
-    algorithm = algorithm or _fitting_algorithm(FixedAgentsWrapper(next(copies_of(env)), agents, others))
+    algorithm = algorithm or _fitting_algorithm(FixedAgents(next(separate_envs(env)), agents, others))
     if issubclass(algorithm, OnPolicyAlgorithm) and not issubclass(algorithm, A2C):
         kwargs.setdefault("n_steps", 128)
     policy = policy or _fitting_policy(algorithm, vec_env.observation_space)
@@ -83,7 +83,7 @@ def train_team(
     return model
 
 
-def _fitting_algorithm(seats: FixedAgentsWrapper) -> type[BaseAlgorithm]:
+def _fitting_algorithm(seats: FixedAgents) -> type[BaseAlgorithm]:
     with kept_global_random_state():
         seats.reset(seed=0)
     has_masks = any(seats.reported_mask(agent) is not None for agent in seats.agents)

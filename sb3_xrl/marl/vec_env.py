@@ -1,53 +1,66 @@
-"""SuperSuit's vector environments as an SB3 ``VecEnv``. SuperSuit's own adapter cannot be seeded."""
+"""Copies of a PettingZoo environment as an SB3 ``VecEnv`` for one shared policy."""
 
 from __future__ import annotations
 
-import functools
+import traceback
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from stable_baselines3.common.vec_env import VecEnv
+from gymnasium.vector.utils import batch_space, concatenate, create_empty_array, iterate
+from stable_baselines3.common.base_class import BaseAlgorithm
+from stable_baselines3.common.vec_env import VecEnv, VecFrameStack
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvIndices, VecEnvStepReturn
-from supersuit import pettingzoo_env_to_vec_env_v1
-from supersuit.vector import ConcatVecEnv
 
-from sb3_xrl.marl.fixed_agents import FixedAgentsWrapper
+from sb3_xrl.marl.fixed_agents import FixedAgents
 from sb3_xrl.marl.steps import is_finite
 
 
 class TeamVecEnv(VecEnv):
     """One slot for each seat of each environment."""
 
-    def __init__(self, envs: list[FixedAgentsWrapper]) -> None:
-        self._slots = [(env, seat) for env in envs for seat in range(len(env.agents))]
-        self._venv = ConcatVecEnv([functools.partial(pettingzoo_env_to_vec_env_v1, env) for env in envs])
-        super().__init__(self._venv.num_envs, self._venv.observation_space, self._venv.action_space)
+    def __init__(self, envs: list[FixedAgents]) -> None:
+        self._envs, self._slots = envs, [(env, seat) for env in envs for seat in range(len(env.agents))]
+        env, agent = envs[0].env, envs[0].agents[0]
+        super().__init__(len(self._slots), env.observation_space(agent), env.action_space(agent))
+        self._action_batch = batch_space(self.action_space, self.num_envs)
 
     def reset(self) -> Any:
-        observations, self.reset_infos = self._venv.reset(self._seeds[0], self._options[0] or None)
+        if self._envs[0].has_waiting_seats:
+            _refuse_memory()
+        seeds, options = self._seeds, self._options[0] or None
+        firsts = [
+            seen for env, seed in zip(self._envs, seeds, strict=False) for seen in env.reset(seed, options)
+        ]
         self._reset_seeds()
         self._reset_options()
-        self._check(observations)
-        return observations
+        return self._checked_batch(firsts)
 
     def step_async(self, actions: np.ndarray) -> None:
-        self._venv.step_async(actions)
+        self._actions = (
+            actions.astype(self.action_space.dtype) if isinstance(actions, np.ndarray) else actions
+        )
 
     def step_wait(self) -> VecEnvStepReturn:
-        observations, rewards, terminated, truncated, infos = self._venv.step_wait()
-        dones = (terminated | truncated).astype(bool)
-        self._check(observations)
+        actions = iterate(self._action_batch, self._actions)
+        seen, rewards, dones, infos = zip(
+            *[slot for env in self._envs for slot in env.step(actions)], strict=True
+        )
         # Only after a time limit is an episode's last observation learned from.
-        self._check(tuple(infos[slot]["terminal_observation"] for slot in np.flatnonzero(truncated)))
-        return observations, rewards, dones, infos
+        if lasts := [info["terminal_observation"] for info in infos if info["TimeLimit.truncated"]]:
+            self._checked_batch(lasts)
+        return self._checked_batch(seen), np.array(rewards, np.float32), np.array(dones), list(infos)
 
-    @staticmethod
-    def _check(observations: Any) -> None:
-        if not is_finite(observations):
+    def _checked_batch(self, observations: Sequence[Any]) -> Any:
+        space = self.observation_space
+        empty: Any = create_empty_array(space, len(observations))
+        batch = concatenate(space, observations, empty)
+        if not is_finite(batch):
             raise ValueError("The environment gave an observation that holds NaN or infinity.")
+        return batch
 
     def close(self) -> None:
-        self._venv.close()
+        """The copies are not closed: closing one of mpe2's would quit pygame for the original too."""
 
     def get_attr(self, attr_name: str, indices: VecEnvIndices = None) -> list[Any]:
         envs = [self._slots[index][0] for index in self._get_indices(indices)]
@@ -66,3 +79,16 @@ class TeamVecEnv(VecEnv):
 
     def env_is_wrapped(self, wrapper_class: type, indices: VecEnvIndices = None) -> list[bool]:
         return [False for _ in self._get_indices(indices)]
+
+
+def _refuse_memory() -> None:
+    """A ``VecEnv`` is not told what wraps it or trains on it, but both are among the callers of its ``reset``."""
+    for frame, _ in traceback.walk_stack(None):
+        caller = frame.f_locals.get("self")
+        is_recurrent = isinstance(caller, BaseAlgorithm) and hasattr(caller.policy, "lstm_actor")
+        if is_recurrent or isinstance(caller, VecFrameStack):
+            raise ValueError(
+                f"{type(caller).__name__} would remember the turns on which an agent waits, while in play it is "
+                "asked only on its own. In a turn-based game, train one agent with agents= and others=, or stack "
+                "frames in the environment, with supersuit.frame_stack_v2."
+            )

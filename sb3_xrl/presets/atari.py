@@ -1,12 +1,20 @@
-"""PettingZoo's Atari games for several players. They share one class, and differ in their metadata's name."""
+"""Atari games: ale-py's, and PettingZoo's for several players, which differ only in their metadata's name."""
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
-from sb3_xrl.presets.preset import Native, Preset
+import numpy as np
 
+from sb3_xrl.presets.preset import Native, Preset
+from sb3_xrl.utils.attributes import attribute, has_attribute
+
+_FRAMES_PER_SECOND = 60
+IDLE_ADVICE = (
+    "Many Atari games wait for FIRE, which SB3's AtariWrapper presses after each life unless "
+    "terminal_on_life_loss=False."
+)
 # Players can help or harm each other here, so only their rewards tell whether they are opposed.
 _MIXED = ("custom", "joust", "mario_bros", "space_invaders", "wizard_of_wor")
 
@@ -21,7 +29,31 @@ def _team(env: Any) -> Sequence[Hashable]:
     return agents[:1] if game.startswith("warlords") else agents[::2]
 
 
-PRESETS = {"pettingzoo.atari": Preset(team=_team)}
+def minutes_played(info: Mapping[str, Any]) -> float:
+    """The console's time since the game began; 0 for any other environment."""
+    return info.get("episode_frame_number", 0) / (60 * _FRAMES_PER_SECOND)
+
+
+def _action_names(env: Any) -> Sequence[str]:
+    if hasattr(env, "env_method"):
+        return env.env_method("get_action_meanings", indices=[0])[0]
+    return env.get_action_meanings()
+
+
+def _step_rate(venv: Any) -> float | None:
+    skip = attribute(venv, "_frameskip")
+    return None if skip is None else _FRAMES_PER_SECOND / float(np.mean(skip))
+
+
+PRESETS = {
+    "ale_py": Preset(
+        matches=lambda env: has_attribute(env, "get_action_meanings"),
+        registers_ids=True,
+        action_names=_action_names,
+        step_rate=_step_rate,
+    ),
+    "pettingzoo.atari": Preset(team=_team),
+}
 NATIVES = {
     "ale_py._ale_py.ALEInterface": Native(
         lambda ale: ale.cloneState(include_rng=True), lambda ale, saved: ale.restoreState(saved)

@@ -14,8 +14,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from sb3_xrl.utils.wrappers import layers
-
 _KNOWN_VERSION = "1.2."
 _SPREAD, _TAG = "mpe2.simple_spread.simple_spread", "mpe2.simple_tag.simple_tag"
 _STOCK_WRAPPERS = (
@@ -61,6 +59,8 @@ class Mpe2Batches:
 
     @staticmethod
     def fits(env: Any) -> bool:
+        from sb3_xrl.utils.wrappers import layers  # it imports torch, which the environments do without
+
         *wrappers, core = layers(env)
         if type(core).__module__ not in (_SPREAD, _TAG) or not _is_known_version():
             return False

@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import copy
+import sys
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
 from sb3_xrl.presets.preset import Native, Preset
+from sb3_xrl.utils.attributes import has_attribute
 
 
 def _load_data(data: Any, saved: Any) -> None:
@@ -35,7 +38,33 @@ def _load_model(model: Any, saved: dict[str, np.ndarray]) -> None:
         getattr(model.opt if name.startswith("opt.") else model, name.removeprefix("opt."))[...] = value
 
 
-PRESETS: dict[str, Preset] = {}
+def _has_default_camera(env: Any) -> bool:
+    """Whether it draws with the free camera, and neither the arguments nor a configuration ask for that."""
+    modules = (sys.modules.get(cls.__module__) for cls in type(env).__mro__)
+    defaults = [repr(getattr(module, "DEFAULT_CAMERA_CONFIG", None)) for module in modules]
+    return (
+        getattr(env.mujoco_renderer, "camera_id", None) == -1
+        and all(getattr(env, name, None) is None for name in ("camera_id", "camera_name"))
+        and repr(env.mujoco_renderer.default_cam_config) in defaults
+    )
+
+
+def _render(env: Any) -> Any:
+    """Gymnasium 1.4's default camera stands still, and a walker leaves the picture within seconds."""
+    world = env.unwrapped
+    if not _has_default_camera(world):
+        return env.render()
+    with suppress(KeyError):
+        world.mujoco_renderer.camera_id = world.model.camera("track").id
+    try:
+        return env.render()
+    finally:
+        world.mujoco_renderer.camera_id = -1
+
+
+PRESETS = {
+    "gymnasium.envs.mujoco": Preset(matches=lambda env: has_attribute(env, "mujoco_renderer"), render=_render)
+}
 NATIVES = {
     "mujoco._structs.MjData": Native(copy.copy, _load_data),
     "mujoco._structs.MjModel": Native(_save_model, _load_model, is_setting=True),

@@ -2,20 +2,45 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 
+class RewardSplit(NamedTuple):
+    """The names of a reward's components, and the function of a ``Step`` that gives their values."""
+
+    names: tuple[str, ...]
+    split: Callable[[Any], Mapping[str, float]]
+
+
 @dataclass(frozen=True, kw_only=True)
 class Preset:
-    """What is known about an environment. The defaults mean that nothing is. Functions get the unwrapped one.
+    """What is known about an environment. The defaults mean that nothing is.
+
+    Functions get the unwrapped one. For a team:
 
     :param no_op: the discrete action that does nothing. With continuous actions, 0 then does nothing.
     :param team: the agents whose reward is explained by default: one side if there are opposed sides, else all
     :param speakers: the agents all of whose actions, the no-op too, send a message
     :param set_silent: ``set_silent(env, speaker, is_silent)`` stops or restores a speaker's messages
     :param batches: given the whole wrapped environment, an object with the methods of ``HasBatches`` for it, or None
+
+    For a single agent. Where ``venv`` is named, the environments may be in other processes:
+
+    :param matches: whether an environment or a ``venv`` is of this family, going by its attributes
+    :param registers_ids: whether importing the module registers Gymnasium ids
+    :param components: how the reward splits, or None
+    :param action_names: of an environment or a ``venv``, or None
+    :param mask_reader: given a ``venv``, a function that reads its (environments, actions) mask, or None
+    :param observation_wrappers: given the whole wrapped environment, the usual chains to train with, likeliest first
+    :param step_rate: a ``venv``'s true steps per second, where ``render_fps`` is not that
+    :param render: given the whole wrapped environment, draws a frame where its own ``render()`` will not do
+    :param frame_hooks: ``frame_hooks(env, capture)``: attributes that make a step call ``capture()`` at each frame
+    :param skip_frames: keeps the next step from drawing frames of its own
+    :param lead_in: how many steps must be drawn, and thrown away, before a frame is true
+    :param pause: ``pause(venv, lanes)``: these environments' next steps are not drawn
+    :param resume: ``resume(venv, lanes, step)``: they are drawn from this step of their episodes on
     """
 
     no_op: int | None = None
@@ -23,6 +48,20 @@ class Preset:
     speakers: Callable[[Any], Sequence[Hashable]] = lambda env: ()
     set_silent: Callable[[Any, Hashable, bool], None] | None = None
     batches: Callable[[Any], Any] = lambda env: None
+
+    matches: Callable[[Any], bool] = lambda env: False
+    registers_ids: bool = False
+    components: Callable[[Any], RewardSplit | None] = lambda env: None
+    action_names: Callable[[Any], Sequence[str] | None] = lambda env: None
+    mask_reader: Callable[[Any], Callable[[], Any] | None] = lambda venv: None
+    observation_wrappers: Callable[[Any], Sequence[Sequence[type]]] = lambda env: ()
+    step_rate: Callable[[Any], float | None] = lambda venv: None
+    render: Callable[[Any], Any] | None = None
+    frame_hooks: Callable[[Any, Callable[[], None]], dict[str, Any]] = lambda env, capture: {}
+    skip_frames: Callable[[Any], None] = lambda env: None
+    lead_in: int = 0
+    pause: Callable[[Any, Sequence[int]], None] = lambda venv, lanes: None
+    resume: Callable[[Any, Sequence[int], int], None] = lambda venv, lanes, step: None
 
 
 class Native(NamedTuple):

@@ -22,12 +22,13 @@ from stable_baselines3.common.save_util import load_from_zip_file
 
 from sb3_xrl.agents.saving import without_compilation
 from sb3_xrl.resuming import buffers, identity
-from sb3_xrl.rewind.across_processes import Anchors, restore_statistics, statistics_of
-from sb3_xrl.rewind.global_rng import global_random_state, set_global_random_state
+from sb3_xrl.rewind.across_processes import Anchors, restore_statistics, settings_of, statistics_of
+from sb3_xrl.rewind.compare import describe
+from sb3_xrl.rewind.rng import GlobalRngs
 from sb3_xrl.utils.batches import flatten
 from sb3_xrl.utils.paths import atomic_path, remove_scratch
 
-_MAGIC = b"sb3_xrl training checkpoint 1\n"
+_MAGIC = b"sb3_xrl training checkpoint 2\n"
 # What model.save leaves out, as only a run in progress needs it.
 _MID_RUN = ("_last_lstm_states", "_batches_ahead")
 _SDE_NOISE = ("exploration_mat", "exploration_matrices")
@@ -42,14 +43,18 @@ class ResumeCallback(BaseCallback):
     :param seconds: the time between saves; longer if saving would take over a twentieth of the run
     :param settings: whatever else identifies the run, such as the environment's arguments. A file from a run with
         other settings, or other hyperparameters, is refused
+    :param check_env: also refuse it if the environment's attributes differ when training starts
     """
 
-    def __init__(self, path: str | os.PathLike[str], seconds: float = 60, settings: Any = None) -> None:
+    def __init__(
+        self, path: str | os.PathLike[str], seconds: float = 60, settings: Any = None, check_env: bool = True
+    ) -> None:
         super().__init__()
-        self.path, self.seconds, self.settings = Path(path), seconds, settings
+        self.path, self.seconds, self.settings, self.check_env = Path(path), seconds, settings, check_env
 
     def _on_training_start(self) -> None:
         self._identity = identity.identify(self.model, self.settings)
+        self._env_settings = settings_of(self.training_env, is_seeded=self.model.seed is not None)
         self._anchors = Anchors(self.training_env)
         self._first_observation = flatten(self.model._last_obs).tobytes()
         self._given = {name: value for name, value in vars(self.model).items() if _is_given(name, value)}
@@ -82,13 +87,14 @@ class ResumeCallback(BaseCallback):
         buffer, distribution = getattr(model, "replay_buffer", None), self._distribution()
         return {
             "identity": self._identity,
+            "env_settings": self._env_settings,
             "model": saved.getvalue(),
             "buffer": {} if buffer is None else buffers.filled_part(buffer),
             "first_observation": self._first_observation,
             "environment": self._anchors.dump(),
             "statistics": statistics_of(self.training_env),
             "late": {
-                "generators": global_random_state(),
+                "generators": GlobalRngs().states(),
                 "noise": {
                     name: getattr(distribution, name).detach().cpu() for name in _SDE_NOISE if model.use_sde
                 },
@@ -105,7 +111,9 @@ class ResumeCallback(BaseCallback):
         try:
             with self.path.open("rb") as file:
                 if file.read(len(_MAGIC)) != _MAGIC:
-                    raise pickle.UnpicklingError("it begins otherwise")
+                    raise pickle.UnpicklingError(
+                        "it begins otherwise, and may be from another version of sb3_xrl"
+                    )
                 state = pickle.load(file)
         except (pickle.UnpicklingError, EOFError) as error:
             raise ValueError(
@@ -121,6 +129,15 @@ class ResumeCallback(BaseCallback):
             raise ValueError(
                 f"The checkpoint {self.path} is from a run with other settings: {'; '.join(changed)}. Use those "
                 "settings, choose another path, or delete the file. Each call of learn() needs a path of its own."
+            )
+        earlier, now = state["env_settings"], self._env_settings
+        if self.check_env and (
+            paths := [path for path in earlier | now if earlier.get(path) != now.get(path)]
+        ):
+            raise ValueError(
+                f"The checkpoint {self.path} is from a run in another environment: it differs in {describe(paths)}. "
+                "Undo that change, choose another path, or delete the file. If that is no setting but a clock or "
+                "chance, pass check_env=False (for sb3-xrl, --no-check-env)."
             )
         return state
 
@@ -144,7 +161,7 @@ class ResumeCallback(BaseCallback):
     def _finish_restoring(self, generators: Any, noise: dict[str, Any], counters: dict[Any, Any]) -> None:
         """Restore what SB3 and the other callbacks would have overwritten since training started."""
         self._pending = None
-        set_global_random_state(generators)
+        GlobalRngs().set_states(generators)
         for name, matrix in noise.items():
             setattr(self._distribution(), name, matrix.to(self.model.device))
         callbacks = self._callbacks()

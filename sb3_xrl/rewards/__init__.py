@@ -1,4 +1,4 @@
-"""Reward components: the contract, the wrapper, and presets for known environments."""
+"""Reward components: the contract and the wrapper."""
 
 from sb3_xrl.rewards.contract import COMPONENTS_KEY, Step
 from sb3_xrl.rewards.wrapper import RewardComponents

@@ -38,13 +38,6 @@ class Step(NamedTuple):
     env: gym.Env
 
 
-class Preset(NamedTuple):
-    """How to split a known environment's reward."""
-
-    names: tuple[str, ...]
-    split: Callable[[Step], Mapping[str, float]]
-
-
 @dataclass
 class SumHistory:
     """Totals over one environment's steps, by which :func:`check_sum` tells rounding from a missing term."""

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from enum import EnumMeta
 from typing import Any
 
 import gymnasium as gym
 
+from sb3_xrl.presets import preset_for
 from sb3_xrl.rewards.contract import NAMES_ATTRIBUTE
+from sb3_xrl.utils.attributes import attribute
 
 VEC_ENV_ADVICE = (
     "make_vec_env(..., wrapper_class=RewardComponents), "
@@ -34,7 +35,7 @@ def checked_action_names(names: Iterable[str], space: gym.Space, what: str) -> t
 
 def component_names(env: Any) -> tuple[str, ...]:
     """The names of the environment's reward components; an error that shows the wrapper if it has none."""
-    names = _attribute(env, NAMES_ATTRIBUTE)
+    names = attribute(env, NAMES_ATTRIBUTE)
     if names is None:
         raise ValueError(
             "This environment reports no reward components. Wrap it:\n"
@@ -57,7 +58,7 @@ def same_components(env: Any, expected: Sequence[str]) -> None:
 
 def objective_weights(env: Any) -> dict[str, float] | None:
     """The weights that ``RewardComponents`` gives to a vector reward, if there is one."""
-    return _attribute(env, "objective_weights")
+    return attribute(env, "objective_weights")
 
 
 def action_names(env: Any) -> tuple[str, ...] | None:
@@ -67,8 +68,10 @@ def action_names(env: Any) -> tuple[str, ...] | None:
     inner = getattr(env.unwrapped, "envs", [env])[0]
     if isinstance(inner, gym.Env):
         names = _names_in_layers(inner)
-    else:  # in another process, the order of the wrappers is out of sight
-        names = None if any(env.env_is_wrapped(gym.ActionWrapper)) else _names_in_worker(env)
+    elif any(env.env_is_wrapped(gym.ActionWrapper)):
+        return None  # in another process, the order of the wrappers is out of sight
+    elif (names := attribute(env, "action_names")) is None:
+        names = preset_for(env).action_names(env.unwrapped)
     if names is None or len(set(names)) != env.action_space.n:
         return None
     return tuple(map(str, names))
@@ -86,28 +89,4 @@ def _names_in_layers(env: gym.Env) -> Sequence[str] | None:
         return None  # the names below it may belong to other indices
     if isinstance(env, gym.Wrapper):
         return _names_in_layers(env.env)
-    if hasattr(env, "get_action_meanings"):  # Atari
-        return env.get_action_meanings()
-    if isinstance(actions := getattr(env, "actions", None), EnumMeta):  # MiniGrid
-        return list(actions.__members__)
-    if isinstance(
-        actions := getattr(getattr(env, "action_type", None), "actions", None), dict
-    ):  # highway-env
-        return [actions[index] for index in sorted(actions)]
-    return None
-
-
-def _names_in_worker(env: Any) -> Sequence[str] | None:
-    if (names := _attribute(env, "action_names")) is not None:
-        return names
-    if env.has_attr("get_action_meanings"):
-        return env.env_method("get_action_meanings", indices=[0])[0]
-    # Only MiniGrid's are fetched: an attribute that cannot be pickled would kill the worker.
-    actions = _attribute(env, "actions") if env.has_attr("agent_view_size") else None
-    return list(actions.__members__) if isinstance(actions, EnumMeta) else None
-
-
-def _attribute(env: Any, name: str) -> Any:
-    if isinstance(env, gym.Env):
-        return env.get_wrapper_attr(name) if env.has_wrapper_attr(name) else None
-    return env.get_attr(name, [0])[0] if env.has_attr(name) else None
+    return preset_for(env).action_names(env)

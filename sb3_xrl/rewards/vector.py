@@ -7,8 +7,6 @@ from typing import Any
 
 import gymnasium as gym
 import numpy as np
-from stable_baselines3.common.env_util import unwrap_wrapper
-from stable_baselines3.common.monitor import Monitor
 
 from sb3_xrl.rewards.contract import Step
 from sb3_xrl.rewards.names import checked_names
@@ -18,6 +16,8 @@ class WeightedObjectives:
     """Splits a vector reward, raw or under ``LinearReward``, into its weighted entries."""
 
     def __init__(self, env: gym.Env, weights: Sequence[float] | None, names: Sequence[str] | None) -> None:
+        from stable_baselines3.common.env_util import unwrap_wrapper  # torch takes seconds to import
+
         if not env.has_wrapper_attr("reward_space"):
             raise ValueError(
                 "weights= and names= are for environments with a vector reward and a reward_space. "
@@ -43,6 +43,9 @@ class WeightedObjectives:
 
     def sum_below_monitor(self, env: gym.Env) -> None:
         """``make_vec_env`` and RL Zoo put SB3's Monitor inside every wrapper, and it cannot take a vector."""
+        from stable_baselines3.common.env_util import unwrap_wrapper
+        from stable_baselines3.common.monitor import Monitor
+
         monitor = unwrap_wrapper(env, Monitor)
         if monitor is not None and not monitor.has_wrapper_attr("set_weight"):
             monitor.env = _WeightedSum(monitor.env, self.weights)

@@ -10,9 +10,9 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
+from sb3_xrl.presets import RewardSplit, preset_for
 from sb3_xrl.rewards import names as env_names
-from sb3_xrl.rewards.contract import COMPONENTS_KEY, NAMES_ATTRIBUTE, Preset, Step, SumHistory, check_sum
-from sb3_xrl.rewards.highway import highway_preset
+from sb3_xrl.rewards.contract import COMPONENTS_KEY, NAMES_ATTRIBUTE, Step, SumHistory, check_sum
 from sb3_xrl.rewards.mapping import MappedComponents, Source
 from sb3_xrl.rewards.vector import WeightedObjectives
 
@@ -140,25 +140,25 @@ def _choose_split(
     weights: Sequence[float] | None,
     names: Sequence[str] | None,
     has_remainder: bool,
-) -> Preset:
+) -> RewardSplit:
     vector_arguments = weights is not None or names is not None
     if has_remainder and components == {} and not vector_arguments:
-        return Preset((), _no_components)
+        return RewardSplit((), _no_components)
     if components is not None:
         if vector_arguments:
             raise ValueError("Pass either a mapping of components, or weights= and names=, not both.")
         mapped = MappedComponents(components)
-        return Preset(mapped.names, mapped)
+        return RewardSplit(mapped.names, mapped)
     if not vector_arguments and env.has_wrapper_attr(NAMES_ATTRIBUTE):
-        return Preset(env_names.component_names(env), _reported_components)
+        return RewardSplit(env_names.component_names(env), _reported_components)
     if vector_arguments or env.has_wrapper_attr("reward_space"):
         objectives = WeightedObjectives(env, weights, names)
         objectives.sum_below_monitor(env)
-        return Preset(objectives.names, objectives)
-    if (preset := highway_preset(env)) is not None:
-        return preset
+        return RewardSplit(objectives.names, objectives)
+    if (known := preset_for(env).components(env.unwrapped)) is not None:
+        return known
     if has_remainder:
-        return Preset((), _no_components)
+        return RewardSplit((), _no_components)
     raise ValueError(
         f"RewardComponents does not know how {env.unwrapped} makes up its reward. Map each component's name "
         "to a key of info or to a function of the step:\n"

@@ -17,15 +17,26 @@ from typing import Any
 
 import numpy as np
 from gymnasium.utils import EzPickle
-from stable_baselines3.common.vec_env import VecEnv
+from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecEnv
 
 from sb3_xrl.rewind.capture import reduce_view
-from sb3_xrl.rewind.in_place import CONSTANTS, OutOfSight, layers, package_of, walk
+from sb3_xrl.rewind.compare import Path, fingerprint
+from sb3_xrl.rewind.graph import kind_of
+from sb3_xrl.rewind.in_place import (
+    can_be_restored,
+    restorable_objects,
+    seed_episodes,
+    undos_of,
+    used_in_place,
+)
+from sb3_xrl.rewind.rng import kept_global_random_state
+from sb3_xrl.rewind.source import rebuilt_fingerprint
 from sb3_xrl.rewind.surfaces import Picture, is_surface
+from sb3_xrl.utils.wrappers import layers
 
-_VALUES = (*CONSTANTS, tuple, frozenset, types.MethodType, functools.partial)
-# The walk does not look into their tables, which an environment may still change.
-_PICKLED_PACKAGES = ("pandas", "polars")
+_IMMUTABLE = (tuple, frozenset, types.MethodType, functools.partial)
+# Monitors' clocks; infos, into which highway-env puts a random action; what Gymnasium's checker saw first.
+_NO_SETTINGS = {"t_start", "episode_start_time", "reset_infos", "_previous_data"}
 _STATISTICS = ("obs_rms", "ret_rms", "return_rms")
 
 
@@ -34,9 +45,10 @@ class Anchors:
 
     def __init__(self, env: VecEnv) -> None:
         self._env = env
-        self._objects: list[Any] = []
-        with suppress(OutOfSight):
-            self._objects = [item for item, _ in walk(layers(env)) if _is_anchor(item)]
+        reached = restorable_objects(env) if can_be_restored(env) else ()
+        self._objects = [
+            obj for obj in reached if kind_of(type(obj)) != "value" and not isinstance(obj, _IMMUTABLE)
+        ]
         self._places = {id(item): place for place, item in enumerate(self._objects)}
         self._shape = [
             (type(item).__name__, item.shape if isinstance(item, np.ndarray) else None)
@@ -45,12 +57,10 @@ class Anchors:
 
     def dump(self) -> tuple[list[Any], bytes] | None:
         """The state as it is now; None if some of it would be missed."""
-        if not self._objects:
+        if not (self._objects and can_be_restored(self._env)):
             return None
         try:
-            undos = [
-                undo for item, own in walk(layers(self._env)) if id(item) in self._places for undo in own
-            ]
+            undos = [undo for obj in self._objects for undo in undos_of(obj)]
             _Pickler(stream := io.BytesIO(), self._places).dump(undos)
             self._load(stream.getvalue())
         except Exception:  # an object's own hooks may raise anything
@@ -69,13 +79,34 @@ class Anchors:
         return _Unpickler(io.BytesIO(content), self._objects).load()
 
 
+def settings_of(env: VecEnv, is_seeded: bool) -> dict[Path, Any]:
+    """A fingerprint of an environment that was just reset, the same whenever its script is run.
+
+    :param is_seeded: whether that reset had a seed. If not, one with a seed is tried out and undone
+    """
+    if isinstance(base := env.unwrapped, SubprocVecEnv):
+        specs = base.get_attr("spec", [0])
+        found = fingerprint({"spec": specs[0] and {"id": specs[0].id, **specs[0].kwargs}})
+    elif is_seeded:
+        found = fingerprint(base)
+    elif can_be_restored(env):
+        with kept_global_random_state(), used_in_place(env):
+            seed_episodes(env, 0)
+            env.reset()
+            found = fingerprint(base)
+    else:
+        found = {}
+        with suppress(ValueError):  # no other can be built
+            found = rebuilt_fingerprint(base.envs[0]) if isinstance(base, DummyVecEnv) else {}
+    return {tuple(map(str, path)): each for path, each in found.items() if _NO_SETTINGS.isdisjoint(path)}
+
+
 def statistics_of(env: VecEnv) -> list[Any]:
     """The running statistics of ``VecNormalize`` and of Gymnasium's normalisers, also in other processes."""
     outer = [vars(layer)[name] for layer, name in _outer_statistics(env)]
-    return [
-        outer,
-        {name: env.unwrapped.get_attr(name) for name in _STATISTICS if env.unwrapped.has_attr(name)},
-    ]
+    base = env.unwrapped  # SuperSuit's is no VecEnv
+    names = [name for name in _STATISTICS if isinstance(base, VecEnv) and base.has_attr(name)]
+    return [outer, {name: base.get_attr(name) for name in names}]
 
 
 def restore_statistics(env: VecEnv, statistics: list[Any]) -> None:
@@ -94,10 +125,6 @@ def restore_statistics(env: VecEnv, statistics: list[Any]) -> None:
 def _outer_statistics(env: VecEnv) -> list[tuple[Any, str]]:
     wrappers = [layer for layer in layers(env) if isinstance(layer, VecEnv)]
     return [(layer, name) for layer in wrappers for name in _STATISTICS if vars(layer).get(name) is not None]
-
-
-def _is_anchor(item: Any) -> bool:
-    return not isinstance(item, _VALUES) and package_of(type(item)) not in _PICKLED_PACKAGES
 
 
 class _Pickler(pickle.Pickler):

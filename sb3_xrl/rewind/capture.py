@@ -6,29 +6,27 @@ This pickler reads each object's own attributes instead, and refuses what it can
 
 from __future__ import annotations
 
+import copy
 import functools
 import io
-import logging
 import pickle
-import threading
 import types
+import weakref
 from collections.abc import Callable, Mapping
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
-import torch as th
-from gymnasium.utils import EzPickle
-from pettingzoo import AECEnv, ParallelEnv
-from stable_baselines3.common.base_class import BaseAlgorithm
+from stable_baselines3.common.monitor import ResultsWriter
 
-from sb3_xrl.rewind.in_place import is_python_class
-from sb3_xrl.rewind.surfaces import Handle, Picture, is_handle, is_surface
+from sb3_xrl.presets import native_of
+from sb3_xrl.rewind.graph import LOCKS, compiled_bases, kind_of, package_of
+from sb3_xrl.rewind.surfaces import Handle, Picture, is_surface
+from sb3_xrl.utils.wrappers import ENVIRONMENTS
 
-ENVIRONMENTS = (AECEnv, ParallelEnv, gym.Env)
 _BY_VALUE = frozenset({str, int, float, bool, bytes, type(None), tuple, list, dict, set})
-_CONSTANTS = (type, types.ModuleType, np.dtype, logging.Logger, th.nn.Module, BaseAlgorithm, Picture)
-_LOCKS = {type(threading.Lock()): threading.Lock, type(threading.RLock()): threading.RLock}
+# A copy must not write to the user's files, and a weak reference would lead back to the original.
+_NOT_SHARED = (*LOCKS, ResultsWriter, io.IOBase, weakref.ref, types.BuiltinFunctionType)
 _HOOKS = ("__reduce__", "__reduce_ex__", "__getstate__", "__setstate__", "__getattr__")
 
 
@@ -43,9 +41,8 @@ class Capture:
     :param trust_hooks: let objects other than environments pickle themselves. That copies some state held in
         C, though not always all of it, so it is for a copy that will be reset.
     :param share_surfaces: let the copies share one set of pygame surfaces (never the original's)
-    :param leave_out: an object that is not copied; :meth:`restore` is given its stand-in
-    :param links: more such objects: a key for each one's ``id``, by which :meth:`restore` asks for a stand-in
-    :param collect: types whose copies :meth:`restore` lists
+    :param links: objects that are not copied: a key for each one's ``id``, by which :meth:`restore` asks for
+        its stand-in
     """
 
     def __init__(
@@ -54,38 +51,31 @@ class Capture:
         *,
         trust_hooks: bool = False,
         share_surfaces: bool = False,
-        leave_out: Any = None,
         links: Mapping[int, Any] | None = None,
-        collect: tuple[type, ...] = (),
     ) -> None:
         stream = io.BytesIO()
-        pickler = _Pickler(stream, trust_hooks, share_surfaces, leave_out, links or {}, collect)
+        pickler = _Pickler(stream, trust_hooks, share_surfaces, links or {})
         try:
             pickler.dump(root)
             for _, environment in pickler.environments:  # grows as wrappers reveal what they wrap
                 pickler.dump(_without_window(object.__getstate__(environment)))
-            pickler.dump(list(pickler.collected.values()))
+            pickler.dump(list(pickler.generators.values()))
         except Exception as error:  # an object's own hooks may raise anything
             raise CannotCapture(str(error)) from error
         self._data, self._table, self._links = stream.getvalue(), pickler.table, pickler.linked
         self._environments = [(index, type(environment)) for index, environment in pickler.environments]
 
-    @property
-    def has_links(self) -> bool:
-        """Whether the root holds any of the objects in ``links``."""
-        return bool(self._links)
-
     def restore(
-        self, shells: dict[Any, Any] | None = None, stand_in: Any = None, resolve: Any = None
+        self, shells: dict[Any, Any] | None = None, resolve: Callable[[Any], Any] = lambda key: None
     ) -> tuple[Any, list[Any]]:
-        """A new copy of the root, and its objects of the collected types.
+        """A new copy of the root, and the random generators in it.
 
         :param shells: the environment objects of a copy that is no longer needed, to be filled again. A method
             under ``lru_cache``, as PettingZoo advises for spaces, keeps every new environment object for ever.
         :param resolve: a function from a key of ``links`` to the stand-in
         """
         shells = {} if shells is None else shells
-        table = [stand_in, *self._table[1:]]
+        table = list(self._table)
         for index, key in self._links:
             table[index] = resolve(key)
         for place, (index, kind) in enumerate(self._environments):
@@ -101,40 +91,6 @@ class Capture:
         return root, unpickler.load()
 
 
-def environment_maker(env: Any) -> Callable[[], Any]:
-    """A function that makes new environments: ``env`` if it is one, else copies of ``env`` as it is now."""
-    if not isinstance(env, ENVIRONMENTS):
-        return env
-    core = env.unwrapped
-    try:
-        try:
-            return Copier(Capture(env, trust_hooks=True))
-        except CannotCapture:
-            if not isinstance(core, EzPickle):
-                raise
-        make_core = functools.partial(type(core), *core._ezpickle_args, **core._ezpickle_kwargs)
-        return Copier(Capture(env, trust_hooks=True, leave_out=core), make_core)
-    except CannotCapture as error:
-        raise ValueError(
-            f"{env} cannot be copied ({error}). Pass a function that makes it, as in lambda: MyEnv(...)."
-        ) from error
-
-
-class Copier:
-    """Makes copies of a captured environment, around a newly built core if that had to be left out."""
-
-    def __init__(self, capture: Capture, make_core: Callable[[], Any] | None = None) -> None:
-        self._capture, self._make_core = capture, make_core
-
-    @property
-    def rebuilds(self) -> bool:
-        """Whether the core is built anew, and so lacks what was assigned after its constructor."""
-        return self._make_core is not None
-
-    def __call__(self, shells: dict[Any, Any] | None = None) -> Any:
-        return self._capture.restore(shells, self._make_core() if self._make_core else None)[0]
-
-
 class _Unpickler(pickle.Unpickler):
     """A subclass, because only a subclass's ``persistent_load`` can be assigned in every Python version."""
 
@@ -143,22 +99,15 @@ class _Pickler(pickle.Pickler):
     """Sends what never changes to a table, which the copies share."""
 
     def __init__(
-        self,
-        stream: io.BytesIO,
-        trust_hooks: bool,
-        share_surfaces: bool,
-        leave_out: Any,
-        links: Mapping[int, Any],
-        collect: tuple,
+        self, stream: io.BytesIO, trust_hooks: bool, share_surfaces: bool, links: Mapping[int, Any]
     ) -> None:
         super().__init__(stream, protocol=5)
-        self._trust_hooks, self._share_surfaces, self._collect = trust_hooks, share_surfaces, collect
-        self._links = links
-        self.table: list[Any] = [None]
+        self._trust_hooks, self._share_surfaces, self._links = trust_hooks, share_surfaces, links
+        self.table: list[Any] = []
         self.linked: list[tuple[int, Any]] = []
         self.environments: list[tuple[int, Any]] = []
-        self.collected: dict[int, Any] = {}
-        self._indices = {} if leave_out is None else {id(leave_out): 0}
+        self.generators: dict[int, Any] = {}
+        self._indices: dict[int, int] = {}
 
     def persistent_id(self, obj: Any) -> int | None:
         kind = type(obj)
@@ -170,16 +119,17 @@ class _Pickler(pickle.Pickler):
             self.linked.append((len(self.table), self._links[id(obj)]))
             return self._share(obj, None)
         if isinstance(obj, ENVIRONMENTS):
-            if not _is_pure_python(kind):
+            if compiled_bases(kind):
                 raise TypeError(f"{kind.__name__} is not a plain Python class")
             self.environments.append((len(self.table), obj))
             return self._share(obj, None)
-        if isinstance(obj, _CONSTANTS) or kind is object or _is_constant_function(obj):
+        is_shared = kind_of(kind) == "shared" and not isinstance(obj, _NOT_SHARED)
+        if is_shared or isinstance(obj, np.dtype | Picture) or kind is object or _is_constant_function(obj):
             return self._share(obj, obj)
         if kind is np.ndarray and obj.base is None and not obj.flags.writeable:
             return self._share(obj, obj)
-        if isinstance(obj, self._collect):
-            self.collected[id(obj)] = obj
+        if kind_of(kind) == "rng":
+            self.generators[id(obj)] = obj
         return None
 
     def reducer_override(self, obj: Any) -> Any:
@@ -198,11 +148,20 @@ class _Pickler(pickle.Pickler):
             )
         if kind is types.CellType:
             return types.CellType, (), {"cell_contents": obj.cell_contents}, None, None, _assign
-        if kind in _LOCKS:
-            return _LOCKS[kind], ()
+        if kind in LOCKS or kind is ResultsWriter:
+            return LOCKS.get(kind, Handle.get), () if kind in LOCKS else (Handle(),)
+        if (native := native_of(kind)) is not None and native.blank is not None:
+            return (
+                object.__new__,
+                (kind,),
+                vars(obj) | copy.deepcopy(native.blank),
+                None,
+                None,
+                _set_attributes,
+            )
         if is_surface(obj):
             return (Picture.shared if self._share_surfaces else Picture.private), (Picture.of(obj),)
-        if is_handle(obj):
+        if kind_of(kind) == "drawing" and package_of(kind) != "PIL":  # a picture can be an observation
             return Handle.get, (self._constant(Handle(obj)),)
         if isinstance(obj, gym.Space):
             # A space makes its generator on first use, from entropy that no copy would share.
@@ -241,20 +200,11 @@ def reduce_view(array: np.ndarray) -> tuple[Any, ...] | None:
 @functools.lru_cache(maxsize=1024)
 def _hides_attributes(kind: Any) -> bool:
     """Whether all the state of such an object is in its attributes, and a hook could keep pickle from them."""
-    return _has_hooks(kind, _HOOKS) and kind.__new__ is object.__new__ and _is_pure_python(kind)
+    return _has_hooks(kind, _HOOKS) and kind.__new__ is object.__new__ and not compiled_bases(kind)
 
 
 def _has_hooks(kind: Any, hooks: tuple[str, ...]) -> bool:
     return any(getattr(kind, hook, None) is not getattr(object, hook, None) for hook in hooks)
-
-
-def _is_pure_python(kind: Any) -> bool:
-    return not compiled_bases(kind)
-
-
-def compiled_bases(kind: Any) -> list[type]:
-    """The classes behind this one, ``object`` aside, that are not written in Python."""
-    return [base for base in kind.__mro__[:-1] if not is_python_class(base)]
 
 
 def _is_constant_function(obj: Any) -> bool:

@@ -1,78 +1,49 @@
 """Run the user's environment and hand it back as it was.
 
-The environment itself runs, and its objects are written back in place afterwards. A copy would not do:
-``EzPickle`` rebuilds another world from constructor arguments, and a function that refers to a part of the
-environment would go on reading the original.
+The environment itself runs, and its objects are written back in place afterwards. Unlike a copy, that serves any
+VecEnv, and a function that names the environment through a global variable.
 """
 
 from __future__ import annotations
 
 import copy
-import datetime
-import enum
 import functools
-import io
-import logging
-import numbers
-import pathlib
-import random
-import re
-import threading
 import types
-import weakref
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
-import gymnasium as gym
 import numpy as np
 import torch as th
 from gymnasium.wrappers import NormalizeObservation
 from stable_baselines3.common.atari_wrappers import EpisodicLifeEnv
-from stable_baselines3.common.base_class import BaseAlgorithm
-from stable_baselines3.common.monitor import Monitor, ResultsWriter
+from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecEnv, VecEnvWrapper, VecMonitor
 
-from sb3_xrl.rewind.surfaces import is_drawing_class
+from sb3_xrl.presets import native_of
+from sb3_xrl.rewind import rng
+from sb3_xrl.rewind.graph import attributes, is_class_table, kind_of, package_of, slots_of, walk
+from sb3_xrl.rewind.source import EnvSource
+from sb3_xrl.utils.wrappers import layers
 
-CONSTANTS = (type(None), str, bytes, range, slice, numbers.Number, enum.Enum, np.generic, np.dtype)
-# What an episode does not change, or what is not the environment's own state.
-_LEFT_ALONE = (
-    *(*CONSTANTS, np.memmap, np.ufunc),
-    *(type, types.ModuleType, types.FunctionType, types.BuiltinFunctionType, re.Pattern, pathlib.PurePath),
-    *(datetime.date, datetime.timedelta, weakref.ref, type(threading.Lock()), type(threading.RLock())),
-    *(io.IOBase, logging.Logger, ResultsWriter, BaseAlgorithm, th.nn.Module, th.device, th.dtype),
-)
-_ATOMS = frozenset({type(None), bool, int, float, str})
+Undo = Callable[[], Any]
 _SPARED = (VecEnvWrapper, DummyVecEnv, Monitor, EpisodicLifeEnv, NormalizeObservation)
-_DATA_PACKAGES = ("pandas", "polars", "pyarrow", "scipy", "matplotlib", "PIL")
-_CONTAINERS = (dict, list, deque, set, bytearray, tuple, frozenset, types.SimpleNamespace, object)
-_IMMUTABLE_TYPE, _HEAP_TYPE = 1 << 8, 1 << 9  # CPython's type flags
-_C_METHODS = (types.WrapperDescriptorType, types.MethodDescriptorType)
-
-
-def layers(env: gym.Env | VecEnv) -> list[Any]:
-    """The environment and all inside it that lives in this process, outermost first."""
-    if isinstance(env, VecEnvWrapper):
-        return [env, *layers(env.venv)]
-    if isinstance(env, DummyVecEnv):
-        return [env, *(layer for inner in env.envs for layer in layers(inner))]
-    return [env, *layers(env.env)] if isinstance(env, gym.Wrapper) else [env]
 
 
 @contextmanager
-def used_in_place(env: gym.Env | VecEnv) -> Iterator[Callable[[], None]]:
-    """Undo whatever the block does to ``env``; yield a function that does so at once.
+def used_in_place(venv: VecEnv) -> Iterator[Callable[[], None]]:
+    """Undo whatever the block does to a VecEnv; yield a function that does so at once.
 
-    State outside Python (an emulator, a socket, another process) cannot be undone, and undoing only the rest
-    could leave it inconsistent. Such an environment is simply used, and only its monitors and statistics are spared.
+    State that Python cannot write back, such as Box2D's, is left alone: new environments stand in for the user's.
+    Where none can be made, the user's are simply used, and only their monitors and statistics are spared.
     """
-    parts = layers(env)
-    try:
-        undos = [undo for _, own in walk(parts) for undo in own]
-    except OutOfSight:
-        spared = [p for p in parts if isinstance(p, _SPARED)]
+    base: Any = venv.unwrapped
+    sources: list[EnvSource] = []
+    if can_be_restored(venv):
+        undos = [undo for obj in restorable_objects(venv) for undo in undos_of(obj)]
+    else:
+        spared = [part for part in layers(venv) if isinstance(part, _SPARED)]
         shallow = [
             each
             for part in spared
@@ -80,155 +51,133 @@ def used_in_place(env: gym.Env | VecEnv) -> Iterator[Callable[[], None]]:
             if type(each) in (dict, list)
         ]
         undos = [functools.partial(_refill, each, copy.copy(each)) for each in shallow]
+        sources = stand_in_sources(venv)
 
     def undo() -> None:
         for each in undos:
             each()
 
-    def rewind() -> None:
+    def restart() -> None:
         undo()
-        for part in parts:
+        if sources:
+            base.envs = [source.new() for source in sources]
+        for part in layers(venv):
             if isinstance(part, Monitor | VecMonitor):
                 part.results_writer = None
             if isinstance(part, Monitor):
                 part.allow_early_resets = True
 
-    try:
-        rewind()
-        with _early_resets_in_workers(parts[-1]):
-            yield rewind
-    finally:
-        undo()
+    with ExitStack() as stack:
+        stack.callback(undo)
+        if isinstance(base, SubprocVecEnv):
+            stack.enter_context(_workers_spared(base))
+        restart()
+        yield restart
+
+
+def seed_episodes(venv: VecEnv, seed: int) -> None:
+    """Make the next reset start environment ``i`` from ``seed + i``, whatever it draws from."""
+    rng.seed_global_generators(seed)
+    base = venv.unwrapped
+    if isinstance(base, VecEnv):
+        venv.seed(seed)
+    else:  # SuperSuit's adapter passes no seed on, but its environments go on from one that they were given
+        base.reset(seed=seed)
+
+
+def can_be_restored(env: Any) -> bool:
+    """Whether Python can write back all of its state. What only a closure holds may be anything of the user's."""
+    return not any(map(_is_out_of_sight, walk([env], skip=lambda obj: isinstance(obj, types.FunctionType))))
+
+
+def stand_in_sources(venv: VecEnv) -> list[EnvSource]:
+    """Where to get environments like those of a VecEnv; none if they cannot be had."""
+    with suppress(ValueError):
+        if isinstance(base := venv.unwrapped, DummyVecEnv):
+            return [EnvSource.of(env) for env in base.envs]
+    return []
+
+
+def restorable_objects(env: Any) -> Iterator[Any]:
+    """The objects that hold an environment's state."""
+    return walk([env], skip=_is_out_of_sight)
+
+
+def undos_of(obj: Any) -> list[Undo]:
+    """The functions that put one object back as it is now. They can be pickled."""
+    match kind_of(type(obj)):
+        case "array" if isinstance(obj, th.Tensor):
+            return [functools.partial(_set_tensor, obj, obj.detach().clone())]
+        case "array" if obj.flags.writeable:
+            return [functools.partial(np.copyto, obj, obj.copy())]
+        case "rng":
+            return [functools.partial(rng.set_state, obj, rng.get_state(obj))]
+        case "table":
+            return [functools.partial(_set_table, obj, obj.copy())]
+        case "native":
+            return [functools.partial(_set_native, obj, native_of(type(obj)).save(obj))]  # type: ignore[union-attr]
+        case "opaque":  # pygame's rectangles and vectors
+            return [functools.partial(obj.update, obj.copy())]
+        case "plain" if isinstance(obj, types.CellType):
+            with suppress(ValueError):  # it is empty
+                return [functools.partial(setattr, obj, "cell_contents", obj.cell_contents)]
+        case "plain":
+            has_attributes = type(obj).__dictoffset__ or slots_of(type(obj))
+            undos: list[Undo] = (
+                [functools.partial(_set_attributes, obj, attributes(obj))] if has_attributes else []
+            )
+            if isinstance(obj, dict | list | deque | set | bytearray) and not is_class_table(obj):
+                undos.append(
+                    functools.partial(_refill, obj, dict(obj) if isinstance(obj, dict) else list(obj))
+                )
+            return undos
+    return []
+
+
+def _is_out_of_sight(obj: Any) -> bool:
+    cls = type(obj)
+    is_geometry = package_of(cls) == "pygame" and cls.__name__.startswith(("Rect", "FRect", "Vector"))
+    return isinstance(obj, SubprocVecEnv) or (kind_of(cls) in ("physics", "opaque") and not is_geometry)
 
 
 @contextmanager
-def _early_resets_in_workers(venv: Any) -> Iterator[None]:
-    """Let a ``Monitor`` in another process be reset in mid-episode, in the block and once after it."""
-    strict = []
-    if isinstance(venv, SubprocVecEnv) and venv.has_attr("allow_early_resets"):
-        strict = [lane for lane, allows in enumerate(venv.get_attr("allow_early_resets")) if not allows]
-    if strict:
-        venv.env_method("set_wrapper_attr", "allow_early_resets", True, indices=strict)
+def _workers_spared(venv: SubprocVecEnv) -> Iterator[None]:
+    """Keep the statistics in other processes, and let a ``Monitor`` there be reset now and once after the block."""
+    names = ("obs_rms", "update_running_mean") if any(venv.env_is_wrapped(NormalizeObservation)) else ()
+    later = [(lane, name, value) for name in names for lane, value in enumerate(venv.get_attr(name))]
+    allowed = venv.get_attr("allow_early_resets") if venv.has_attr("allow_early_resets") else []
+    for lane in (lane for lane, allows in enumerate(allowed) if not allows):
+        venv.env_method("set_wrapper_attr", "allow_early_resets", True, indices=lane)
+        later += [(lane, "allow_early_resets", False), (lane, "needs_reset", True)]
     try:
         yield
     finally:
-        if strict:
-            with suppress(EOFError, ConnectionError):  # a dead worker is reported where it was met
-                venv.env_method("set_wrapper_attr", "allow_early_resets", False, indices=strict)
-                venv.env_method("set_wrapper_attr", "needs_reset", True, indices=strict)
+        with suppress(EOFError, ConnectionError):  # a dead worker is reported where it was met
+            for lane, name, value in later:
+                venv.env_method("set_wrapper_attr", name, value, indices=lane)
 
 
-class OutOfSight(Exception):
-    """An object holds state that Python cannot write back."""
-
-
-def walk(roots: list[Any]) -> Iterator[tuple[Any, list[Callable[[], Any]]]]:
-    """Each object within reach, with the functions that put it back as it is now. Those can be pickled."""
-    tables = {id(root.class_attributes) for root in roots if isinstance(root, VecEnvWrapper)}
-    seen, waiting = {}, list(roots)
-    while waiting:
-        item = waiting.pop()
-        if id(item) not in seen and type(item) not in _ATOMS:
-            seen[id(item)] = item
-            undos: list[Callable[[], Any]] = []
-            if id(item) not in tables and not _is_left_alone(type(item)):  # type: ignore[arg-type]
-                waiting.extend(_remember(item, undos.append))
-            yield item, undos
-
-
-def _remember(item: Any, keep: Callable[[Callable[[], Any]], None]) -> Iterable[Any]:
-    """Keep what undoes changes to this one object, and return the objects that it refers to."""
-    match item:
-        case SubprocVecEnv():
-            raise OutOfSight
-        case np.ndarray():
-            if item.flags.writeable:
-                keep(functools.partial(np.copyto, item, item.copy()))
-            return item.flat if item.dtype == object else ()
-        case th.Tensor():
-            keep(functools.partial(_set_tensor, item, item.detach().clone()))
-        case np.random.Generator():
-            keep(functools.partial(_set_generator, item, item.bit_generator.state))
-        case np.random.RandomState() | th.Generator():
-            keep(functools.partial(item.set_state, item.get_state()))  # type: ignore[arg-type]
-        case random.Random():
-            keep(functools.partial(item.setstate, item.getstate()))
-        case _ if package_of(type(item)) == "pygame" and type(item).__name__.startswith(
-            ("Rect", "FRect", "Vector")
-        ):
-            keep(functools.partial(item.update, item.copy()))
-        case types.MethodType():
-            return [item.__self__]
-        case functools.partial():
-            return [item.func, *item.args, *item.keywords.values()]
-        case _:
-            return _remember_contents(item, keep)
-    return ()
-
-
-def _remember_contents(item: Any, keep: Callable[[Callable[[], Any]], None]) -> Iterator[Any]:
-    for name in _slots(type(item)):  # type: ignore[arg-type]
-        if hasattr(item, name):
-            keep(functools.partial(object.__setattr__, item, name, getattr(item, name)))
-            yield getattr(item, name)
-    if type(item).__dictoffset__:
-        yield vars(item)
-    if isinstance(item, dict | list | deque | set | bytearray):
-        keep(functools.partial(_refill, item, dict(item) if isinstance(item, dict) else list(item)))
-    if isinstance(item, dict):
-        yield from item.values()
-    if isinstance(item, dict | list | deque | set | tuple | frozenset):
-        yield from item
-
-
-def is_python_class(kind: type) -> bool:
-    """Whether a class, its bases aside, is written in Python, so that all it adds to an instance is attributes."""
-    return (
-        kind.__flags__ & (_HEAP_TYPE | _IMMUTABLE_TYPE) == _HEAP_TYPE
-        and not isinstance(vars(kind).get("__new__"), types.BuiltinFunctionType)
-        # SWIG's classes pass the tests above.
-        and not any(
-            isinstance(member, _C_METHODS) and member.__objclass__ is kind for member in vars(kind).values()
-        )
-    )
-
-
-def package_of(kind: type) -> str:
-    """The top-level package that defines a class."""
-    return str(getattr(kind, "__module__", "")).partition(".")[0]  # SWIG's types have no module
+def _set_attributes(obj: Any, saved: dict[str, Any]) -> None:
+    slots = slots_of(type(obj))
+    if type(obj).__dictoffset__:
+        _refill(object.__getattribute__(obj, "__dict__"), {k: v for k, v in saved.items() if k not in slots})
+    for name in saved.keys() & slots:
+        object.__setattr__(obj, name, saved[name])
 
 
 def _set_tensor(tensor: th.Tensor, values: th.Tensor) -> None:
     tensor.detach().copy_(values)
 
 
-def _set_generator(generator: np.random.Generator, state: Any) -> None:
-    generator.bit_generator.state = state
+def _set_table(table: Any, saved: Any) -> None:
+    if not table.equals(saved):
+        _refill(vars(table), vars(saved.copy()))
+
+
+def _set_native(obj: Any, saved: Any) -> None:
+    native_of(type(obj)).load(obj, saved)  # type: ignore[union-attr]
 
 
 def _refill(container: Any, contents: Any) -> None:
     container.clear()
     (container.update if isinstance(container, dict | set) else container.extend)(contents)
-
-
-@functools.lru_cache(maxsize=1_024)
-def _is_left_alone(kind: type) -> bool:
-    return issubclass(kind, _LEFT_ALONE) or any(
-        package_of(base) in _DATA_PACKAGES or is_drawing_class(base) for base in kind.__mro__
-    )
-
-
-@functools.lru_cache(maxsize=1_024)
-def _slots(kind: type) -> tuple[str, ...]:
-    """The attributes that instances hold outside ``__dict__``; raises if they hold more than attributes."""
-    names = []
-    for base in kind.__mro__:
-        if base in _CONTAINERS or package_of(base) in ("collections", "typing", "abc"):
-            continue
-        # A finaliser is the mark of an object that owns an outside resource. VectorEnv's only calls close().
-        if not is_python_class(base) or ("__del__" in vars(base) and base is not gym.vector.VectorEnv):
-            raise OutOfSight(kind)
-        names += [
-            name for name, member in vars(base).items() if isinstance(member, types.MemberDescriptorType)
-        ]
-    return tuple(names)

@@ -2,21 +2,73 @@
 
 from __future__ import annotations
 
+import copy
 import hashlib
 import pickle
-import types
+import zlib
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch as th
 
+from sb3_xrl.rewind import rng
 from sb3_xrl.rewind.rng import GlobalRngs
-from sb3_xrl.rewind.simulation import Simulation, copy_data
+from sb3_xrl.rewind.simulation import Simulation, copy_data, simulate
+from sb3_xrl.rewind.source import EnvSource, Slot
+from sb3_xrl.utils import batches
 
 
 class Mismatch(Exception):
     """A restored environment did not do what the real one did."""
+
+
+class Start(NamedTuple):
+    """How an episode began.
+
+    :param scramble: whether all the environment's generators were seeded too, in case ``reset`` ignores some
+    :param last_seed: of the latest reset that had one, which an environment may keep for later resets
+    :param own: for a reset without a seed, the earlier state of the environment's own generators
+    :param global_rngs: the earlier state of each shared generator that the reset drew from
+    """
+
+    seed: int | None
+    options: dict | None
+    scramble: bool = False
+    last_seed: int | None = None
+    own: tuple[bytes, ...] = ()
+    global_rngs: dict[int, bytes] = {}  # noqa: RUF012 (never changed)
+    digest: bytes = b""
+
+    def prepare(self, source: EnvSource, slot: Slot | None = None) -> Simulation:
+        """A new simulation, ready for this reset."""
+        simulation = simulate(source.new(slot))
+        if self.scramble and self.seed is not None:
+            rng.reseed_each(rng.own_generators(simulation.env), self.seed)
+        if self.seed is None:
+            if source.build is not None and self.last_seed is not None:
+                simulation.reset(self.last_seed, copy.deepcopy(self.options))
+            rng.set_states(rng.world_generators(simulation.env), self.own)
+        return simulation
+
+    def record(self, simulation: Simulation, global_rngs: GlobalRngs) -> tuple[Start, Any]:
+        """Really reset; return the full record and the environment's own answer."""
+        before, options = global_rngs.states(), copy.deepcopy(self.options)
+        own = rng.states_of(rng.world_generators(simulation.env)) if self.seed is None else ()
+        outcome = simulation.reset(self.seed, self.options)
+        drawn = global_rngs.moved_from(before)
+        return self._replace(
+            options=options, own=own, global_rngs=drawn, digest=digest_of(simulation)
+        ), outcome
+
+    def replay(self, source: EnvSource, global_rngs: GlobalRngs, slot: Slot | None = None) -> Simulation:
+        """A new simulation that has begun in the same way."""
+        simulation = self.prepare(source, slot)
+        global_rngs.set_states(self.global_rngs)
+        simulation.reset(self.seed, copy.deepcopy(self.options))
+        if digest_of(simulation) != self.digest:
+            raise Mismatch(f"it began another episode{' (reset with a seed)' if self.seed is None else ''}")
+        return simulation
 
 
 class Transition(NamedTuple):
@@ -57,21 +109,17 @@ def digest(value: Any) -> bytes:
     return hasher.digest()
 
 
-def is_same(own: Any, copied: Any) -> bool:
-    """Whether a part of one environment has the same value in a copy. A function counts as a constant."""
-    if isinstance(own, types.MethodType):
-        return False
-    try:
-        return own is copied or callable(own) or digest(own) == digest(copied)
-    except Exception:  # it cannot be pickled, so it is no plain constant
-        return False
-
-
 def digest_of(simulation: Simulation) -> bytes:
     paid = sorted(item for item in simulation.rewards.items() if item[1])
     return digest(
         [repr((simulation.due, simulation.is_over, paid)), simulation.observations, simulation.masks]
     )
+
+
+def row_checksums(*columns: Any) -> list[int]:
+    """For a VecEnv's batches, which need not be kept whole: a checksum of each row, to verify a replay by."""
+    rows = np.hstack([np.ascontiguousarray(batches.flatten(column)).view(np.uint8) for column in columns])
+    return [zlib.crc32(row) for row in rows]
 
 
 def global_state(simulation: Simulation) -> Any:

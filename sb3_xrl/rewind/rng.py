@@ -2,41 +2,19 @@
 
 from __future__ import annotations
 
-import dis
 import functools
-import gc
-import logging
 import pickle
 import random
-import sys
 import types
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
 import torch as th
-from pettingzoo import AECEnv, ParallelEnv
-from stable_baselines3.common.base_class import BaseAlgorithm
 
-from sb3_xrl.rewind.capture import compiled_bases
-from sb3_xrl.rewind.in_place import package_of
-
-GENERATORS = (np.random.BitGenerator, np.random.RandomState, random.Random, th.Generator)
-_ATOMS = frozenset({str, int, float, bool, bytes, type(None), np.ndarray, types.CodeType})
-OPAQUE = (types.ModuleType, types.FrameType, logging.Logger, th.nn.Module, th.Tensor, random.SystemRandom)
-CACHED_FUNCTION: Any = type(functools.cache(len))
-# Their code draws from no generator of its own, and reading it all would take seconds.
-_LIBRARIES = sys.stdlib_module_names | {
-    *("numpy", "scipy", "torch", "numba", "pandas", "matplotlib", "pygame", "pymunk", "pytest", "_pytest"),
-    *("gymnasium", "pettingzoo", "supersuit", "mpe2", "stable_baselines3", "sb3_contrib", "sb3_xrl"),
-}
-# These hold state in C, but no generator.
-_PHYSICS = {"pymunk", "Box2D", "mujoco"}
-_WITHOUT_CHANCE = _PHYSICS | {"pygame", "pyglet", "matplotlib", "PIL", "shapely"}
-# The standard library's ways to reach compiled code and other programs.
-_DOORS = {"ctypes", "_ctypes", "_random", "_socket", "subprocess", "multiprocessing"}
+from sb3_xrl.rewind.graph import kind_of, walk
 
 
 def get_state(generator: Any) -> bytes:
@@ -72,6 +50,12 @@ def reseed(generator: Any, seed: int, stream: int) -> None:
         generator.seed(seed)
     else:
         generator.manual_seed(seed)
+
+
+def reseed_each(generators: Sequence[Any], seed: int) -> None:
+    """Give each generator the stream of its place."""
+    for stream, generator in enumerate(generators):
+        reseed(generator, seed, stream)
 
 
 def reseed_all(generators: Sequence[Any], seed: int) -> None:
@@ -111,39 +95,39 @@ class Seeded(Sequence[np.random.Generator]):
 
 def own_generators(env: Any) -> list[Any]:
     """The generators among an environment's attributes, at any depth."""
+    core = env.unwrapped
     # Spaces under lru_cache, as PettingZoo advises, are no attribute.
-    spaces = [env.unwrapped.action_space(agent) for agent in env.unwrapped.possible_agents]
-    return [obj for obj in walk([env, spaces], in_code=False) if isinstance(obj, GENERATORS)]
+    spaces = [
+        core.action_space(agent)
+        for agent in getattr(core, "possible_agents", ())
+        if callable(core.action_space)
+    ]
+    return [obj for obj in walk([env, spaces]) if kind_of(type(obj)) == "rng"]
 
 
 def world_generators(env: Any) -> list[Any]:
     """Its own generators but those of its spaces, of which a rebuilt environment may have more."""
-    parts = list(walk([env], in_code=False))
-    of_spaces = set(map(id, walk([part for part in parts if isinstance(part, gym.Space)], in_code=False)))
-    return [part for part in parts if isinstance(part, GENERATORS) and id(part) not in of_spaces]
+    found = list(walk([env]))
+    of_spaces = set(map(id, walk([part for part in found if isinstance(part, gym.Space)])))
+    return [part for part in found if kind_of(type(part)) == "rng" and id(part) not in of_spaces]
 
 
-def foreign_objects(env: Any) -> list[Any]:
-    """Its objects of unknown compiled code, inside which a generator could not be found."""
-    parts = walk([env], in_code=False, skip=lambda part: package_of(type(part)) in _WITHOUT_CHANCE)
-    return [part for part in parts if _is_foreign(type(part))]  # type: ignore[arg-type]
+def states_of(generators: Iterable[Any]) -> tuple[bytes, ...]:
+    return tuple(map(get_state, generators))
 
 
-def holds_known_physics(env: Any) -> bool:
-    return any(package_of(type(part)) in _PHYSICS for part in walk([env], in_code=False))
-
-
-@functools.lru_cache(maxsize=1024)
-def _is_foreign(kind: type) -> bool:
-    if package_of(kind) in _DOORS or kind.__name__ in ("SwigPyObject", "PyCapsule"):
-        return True
-    packages = set(map(package_of, compiled_bases(kind)))
-    return not issubclass(kind, (*GENERATORS, type)) and bool(packages - _LIBRARIES or packages & _DOORS)
+def set_states(generators: list[Any], states: tuple[bytes, ...]) -> list[Any]:
+    """Set the generators, if there are as many as states; return them."""
+    if len(generators) == len(states):
+        for generator, state in zip(generators, states, strict=True):
+            set_state(generator, state)
+    return generators
 
 
 def code_of(env: Any) -> list[Any]:
     """The classes and functions that an environment is made of."""
-    return [obj for obj in walk([env], in_code=False) if isinstance(obj, type | types.FunctionType)]
+    found = (obj if isinstance(obj, type | types.FunctionType) else type(obj) for obj in walk([env]))
+    return list(dict.fromkeys(found))
 
 
 class GlobalRngs:
@@ -152,9 +136,10 @@ class GlobalRngs:
     Rollouts in lockstep would draw from them in turn. So those found in use are reseeded before each call.
     """
 
-    def __init__(self, roots: Iterable[Any]) -> None:
+    def __init__(self, roots: Iterable[Any] = ()) -> None:
         shared = [random.random.__self__, np.random.random.__self__, th.default_generator]  # type: ignore[attr-defined]
-        found = [obj for obj in walk(list(roots), in_code=True) if isinstance(obj, GENERATORS)]
+        found = [obj for obj in walk(roots, in_code=True) if kind_of(type(obj)) == "rng"]
+        # Asking for a GPU's generator would start CUDA in a process that does not use it.
         devices = th.cuda.default_generators if th.cuda.is_initialized() else ()
         self.generators = list({id(obj): obj for obj in (*shared, *found, *devices)}.values())
         self.in_use: list[int] = []
@@ -168,7 +153,8 @@ class GlobalRngs:
 
     def set_states(self, states: dict[int, bytes]) -> None:
         for index, state in states.items():
-            set_state(self.generators[index], state)
+            if index < len(self.generators):  # a checkpoint may come from a machine with more GPUs
+                set_state(self.generators[index], state)
 
     def reseed(self, seed: int) -> None:
         """Reseed the generators in use."""
@@ -189,70 +175,13 @@ class GlobalRngs:
             self.set_states(states)
 
 
-def walk(roots: list[Any], in_code: bool, skip: Callable[[Any], bool] | None = None) -> Iterator[Any]:
-    """Every object that the roots reach, in a repeatable order; ``in_code``, through classes and globals too."""
-    seen: dict[int, Any] = {}
-    stack = roots[::-1]
-    while stack:
-        obj = stack.pop()
-        if type(obj) not in _ATOMS and id(obj) not in seen and not isinstance(obj, OPAQUE):
-            seen[id(obj)] = obj
-            if skip is None or not skip(obj):
-                yield obj
-                stack += reversed(_parts(obj, in_code))
+def kept_global_random_state() -> AbstractContextManager[None]:
+    """Put Python's, NumPy's and torch's generators back as they were when the block ends."""
+    return GlobalRngs().kept()
 
 
-def _parts(obj: Any, in_code: bool) -> list[Any]:
-    if isinstance(obj, GENERATORS):
-        return []
-    if isinstance(obj, np.random.Generator):
-        return [obj.bit_generator]
-    if isinstance(obj, BaseAlgorithm):
-        return [obj.action_space]
-    if isinstance(obj, CACHED_FUNCTION):
-        return [obj.__wrapped__]  # its cache holds every environment that ever called it
-    if isinstance(obj, type):
-        bases = [base for base in obj.__mro__ if in_code and not _is_library(base.__module__)]
-        return [value for base in bases for name, value in sorted(vars(base).items()) if name != "__dict__"]
-    if isinstance(obj, types.FunctionType):
-        named = named_globals(obj) if in_code else []
-        return [obj.__closure__, obj.__defaults__, obj.__kwdefaults__, *named]
-    if in_code and isinstance(obj, AECEnv | ParallelEnv):
-        # As in ``lambda agent, observation: env.action_space(agent).sample()``.
-        return [obj.action_space(agent) for agent in getattr(obj, "possible_agents", ())]
-    if isinstance(obj, gym.Space):
-        _ = obj.np_random  # made on first use
-    if isinstance(obj, dict):
-        return list(obj.values())
-    if isinstance(obj, list | tuple):
-        return list(obj)
-    # Reading __dict__ makes it one referent, whether or not the interpreter had built it yet.
-    attributes = object.__getattribute__(obj, "__dict__") if type(obj).__dictoffset__ else None
-    return [attributes, *gc.get_referents(obj)]
-
-
-def _is_library(module: str | None) -> bool:
-    return (module or "").partition(".")[0] in _LIBRARIES
-
-
-def names_in(function: types.FunctionType) -> tuple[list[str], list[str]]:
-    """The globals that a function of the user's reads, and all the globals and attributes that it names."""
-    return ([], []) if _is_library(function.__module__) else _names_in_code(function.__code__)
-
-
-@functools.lru_cache(maxsize=4096)
-def _names_in_code(code: types.CodeType) -> tuple[list[str], list[str]]:
-    codes = [code]
-    for each in codes:
-        codes += [constant for constant in each.co_consts if isinstance(constant, types.CodeType)]
-    instructions = [instruction for each in codes for instruction in dis.get_instructions(each)]
-    read = [instruction.argval for instruction in instructions if instruction.opname == "LOAD_GLOBAL"]
-    return read, [name for each in codes for name in each.co_names]
-
-
-def named_globals(function: types.FunctionType) -> list[Any]:
-    """The globals that a function reads, and what it names inside the user's own modules."""
-    read, names = names_in(function)
-    values = [function.__globals__.get(name) for name in read]
-    modules = [value for value in values if isinstance(value, types.ModuleType)]
-    return values + [vars(m).get(name) for m in modules if not _is_library(m.__name__) for name in names]
+def seed_global_generators(seed: int) -> None:
+    """Seed those on the CPU as a user would; use inside :func:`kept_global_random_state`."""
+    random.seed(seed)
+    np.random.seed(seed % 2**32)
+    th.default_generator.manual_seed(seed)

@@ -1,27 +1,31 @@
-"""One way to step parallel and turn-based environments. Agents are numbered as in ``possible_agents``."""
+"""One way to step Gymnasium, parallel and turn-based environments. Agents are numbered as in ``possible_agents``."""
 
 from __future__ import annotations
 
 import copy
-from collections.abc import Container, Mapping
-from typing import Any
+from collections.abc import Container, Hashable, Iterable, Mapping
+from typing import Any, NamedTuple
 
+import gymnasium as gym
 import numpy as np
 from pettingzoo import AECEnv
 from pettingzoo.utils import wrappers
 from pettingzoo.utils.conversions import aec_to_parallel_wrapper
+from stable_baselines3.common.atari_wrappers import EpisodicLifeEnv
 
 from sb3_xrl.rewards.contract import COMPONENTS_KEY
-from sb3_xrl.utils.wrappers import layer_with, layers  # noqa: F401
+from sb3_xrl.utils.wrappers import layers
 
+GYM_AGENT = "agent"
 _ATOMS = frozenset({int, float, bool, str, type(None), np.int64})
 _CHECKING_WRAPPERS = (wrappers.AssertOutOfBoundsWrapper, wrappers.ClipOutOfBoundsWrapper)
+_RESTARTING_WRAPPERS = (wrappers.MultiEpisodeEnv, wrappers.MultiEpisodeParallelEnv)
 
 
 def find_mask(observation: Any, info: Any) -> Any:
     """PettingZoo puts the legal actions in the observation or in the info."""
     holder = observation if isinstance(observation, dict) and "action_mask" in observation else info
-    return holder.get("action_mask") if isinstance(holder, Mapping) else None
+    return holder.get("action_mask") if isinstance(holder, (dict, Mapping)) else None
 
 
 def copy_data(value: Any) -> Any:
@@ -41,20 +45,49 @@ def copy_data(value: Any) -> Any:
     return copy.deepcopy(value)
 
 
+class End(NamedTuple):
+    """What an agent is shown as it leaves. ``is_time_limit``: it was truncated and not terminated."""
+
+    observation: Any
+    info: Mapping
+    is_time_limit: bool
+
+
+class _EndWatcher(wrappers.BaseParallelWrapper):
+    """Lies under black_death, which hides who was terminated and who was truncated."""
+
+    def reset(self, seed: int | None = None, options: dict | None = None) -> Any:
+        self.terminated: dict = {}
+        self.truncated: dict = {}
+        return self.env.reset(seed=seed, options=options)
+
+    def step(self, actions: dict) -> Any:
+        outcome = _, _, terminated, truncated, _ = self.env.step(actions)
+        self.terminated |= terminated
+        self.truncated |= truncated
+        return outcome
+
+
 class Simulation:
     """An environment, with what its agents are about to act on.
 
     ``due`` lists the agents that choose an action now; ``observations`` and ``masks`` are theirs.
     ``rewards`` and ``components`` are those of the last step.
+
+    What only training needs is not stored, so that snapshots stay small: ``views`` and ``ends`` read it from the
+    ``outcome`` that the last ``reset`` or ``step`` returned. They are for PettingZoo environments.
     """
+
+    is_turn_based = False
 
     def __init__(self, env: Any) -> None:
         self.env = env
-        self.ids = list(env.possible_agents)
+        self.ids = [GYM_AGENT] if isinstance(env, gym.Env) else list(env.possible_agents)
         self.numbers = {agent: number for number, agent in enumerate(self.ids)}
         # black_death keeps the dead among the agents, and plays one more step when all are dead.
-        keepers = [layer for layer in layers(env) if type(layer).__name__.startswith("black_death")]
-        self._living = keepers[-1].env if keepers else None
+        keeper = _black_death(env)
+        self._living = None if keeper is None else keeper.env
+        self._may_restart = any(isinstance(layer, _RESTARTING_WRAPPERS) for layer in layers(env))
         self.due: list[int] = []
         self.is_over = True
         self.observations: dict[int, Any] = {}
@@ -68,6 +101,31 @@ class Simulation:
     def step(self, actions: dict[int, Any], watched: Container[int] | None = None) -> Any:
         """Play the due agents' actions. Only the watched agents are sure to be observed afterwards."""
         raise NotImplementedError
+
+    def playing(self) -> list[Hashable]:
+        """The agents that have not been shown their end."""
+        return [self.ids[number] for number in self.due]
+
+    def views(self, agents: Container[Hashable], outcome: Any) -> tuple[dict, Mapping]:
+        """The observations on which those of these agents that play on will act next, and the infos."""
+        raise NotImplementedError
+
+    def ends(self, agents: Iterable[Hashable], outcome: Any) -> dict[Hashable, End]:
+        """Those of these agents that have just left. Call ``watch_ends`` before the reset."""
+        raise NotImplementedError
+
+    def watch_ends(self) -> None:
+        """This may add a layer to the environment, so it is not for the user's own."""
+        if (keeper := _black_death(self.env)) is not None:
+            self._living = keeper.env = _EndWatcher(keeper.env)
+
+    def _end(
+        self, agent: Hashable, seen: Any, terminated: Mapping, truncated: Mapping, infos: Mapping
+    ) -> End:
+        if self._living is not None:
+            terminated, truncated = self._living.terminated, self._living.truncated
+        is_time_limit = bool(truncated.get(agent)) and not terminated.get(agent)
+        return End(copy_data(seen), dict(infos.get(agent, {})), is_time_limit)
 
     def _note_rewards(self, rewards: Mapping, infos: Mapping) -> None:
         numbers = self.numbers
@@ -86,11 +144,46 @@ class Simulation:
             if (mask := find_mask(observation, infos.get(agent))) is not None:
                 self.masks[number] = mask
 
+    def action_space(self, number: int) -> gym.Space:
+        return self.env.action_space(self.ids[number])
+
     def any_action(self, number: int) -> Any:
         """A legal action that nothing depends on, as for a dead agent that black_death asks for and drops."""
-        space, mask = copy.deepcopy(self.env.action_space(self.ids[number])), self.masks.get(number)
+        space, mask = copy.deepcopy(self.action_space(number)), self.masks.get(number)
         space.seed(0)
         return space.sample(np.asarray(mask, np.int8) if mask is not None and space.shape == () else None)
+
+
+class GymSimulation(Simulation):
+    """A Gymnasium environment, as a team of one. Its mask is what ``action_masks()`` gives, as in sb3-contrib."""
+
+    def __init__(self, env: gym.Env) -> None:
+        super().__init__(env)
+        self._has_masks = env.has_wrapper_attr("action_masks")
+
+    def action_space(self, number: int) -> gym.Space:
+        return self.env.action_space
+
+    def reset(self, seed: int | None, options: dict | None) -> Any:
+        for layer in layers(self.env):
+            if seed is not None and isinstance(layer, EpisodicLifeEnv):
+                layer.was_real_done = True  # or it would go on with the game, and ignore the seed
+        outcome = observation, _ = self.env.reset(seed=seed, options=options)
+        self.rewards, self.components = {}, {}
+        self._note_state(observation, is_over=False)
+        return outcome
+
+    def step(self, actions: dict[int, Any], watched: Container[int] | None = None) -> Any:
+        outcome = observation, reward, terminated, truncated, info = self.env.step(copy_data(actions[0]))
+        self._note_rewards({GYM_AGENT: reward}, {GYM_AGENT: info})
+        self._note_state(observation, bool(terminated or truncated))
+        return outcome
+
+    def _note_state(self, observation: Any, is_over: bool) -> None:
+        self.is_over = is_over
+        self.due, self.observations, self.masks = ([], {}, {}) if is_over else ([0], {0: observation}, {})
+        if self._has_masks and not is_over:
+            self.masks[0] = np.array(self.env.get_wrapper_attr("action_masks")(), dtype=bool)
 
 
 class ParallelSimulation(Simulation):
@@ -114,7 +207,16 @@ class ParallelSimulation(Simulation):
         self._note_due(
             [a for a in agents if not (terminated.get(a) or truncated.get(a))], observations, infos
         )
-        self.is_over = not self.due
+        self.is_over = not self.due and not (self._may_restart and self.env.agents and not agents)
+
+    def views(self, agents: Container[Hashable], outcome: Any) -> tuple[dict, Mapping]:
+        ids = self.ids
+        return {ids[n]: seen for n, seen in self.observations.items() if ids[n] in agents}, outcome[-1]
+
+    def ends(self, agents: Iterable[Hashable], outcome: Any) -> dict[Hashable, End]:
+        observations, _, *rest = outcome
+        left = [agent for agent in agents if self.numbers[agent] not in self.observations]
+        return {agent: self._end(agent, observations.get(agent), *rest) for agent in left}
 
 
 class CycleSimulation(ParallelSimulation):
@@ -151,7 +253,15 @@ class CycleSimulation(ParallelSimulation):
 
 
 class TurnSimulation(Simulation):
-    """A step is one turn. Nobody is due on the turn in which an agent that has left is removed."""
+    """A step is one turn. Nobody is due on the turn in which an agent that has left is removed.
+
+    The episode ends when ``agents`` is empty, as ``agent_iter`` does: the last removal may start another game.
+    """
+
+    def __init__(self, env: AECEnv) -> None:
+        super().__init__(env)
+        self.is_turn_based = not getattr(env, "metadata", {}).get("is_parallelizable")
+        self._remembering = tuple(each for each in layers(env) if type(each).__name__ == "shared_wrapper_aec")
 
     def reset(self, seed: int | None, options: dict | None) -> None:
         self.env.reset(seed=seed, options=options)
@@ -179,15 +289,55 @@ class TurnSimulation(Simulation):
 
     def _note_state(self) -> None:
         env = self.env
-        agents = (env if self._living is None else self._living).agents
-        staying = [a for a in agents if not (env.terminations[a] or env.truncations[a])]
-        self.is_over = not staying
-        due = [env.agent_selection] if staying and env.agent_selection in staying else []
-        self._note_due(due, {agent: env.observe(agent) for agent in due}, env.infos)
+        playing, agent = self.playing(), env.agent_selection
+        self.is_over = not env.agents or not (playing or self._may_restart)
+        is_due = agent in playing and not (self.is_over or env.terminations[agent] or env.truncations[agent])
+        self._note_due([agent] if is_due else [], {agent: env.observe(agent)} if is_due else {}, env.infos)
+
+    def playing(self) -> list[Hashable]:
+        return (self.env if self._living is None else self._living).agents
+
+    def views(self, agents: Container[Hashable], outcome: Any) -> tuple[dict, Mapping]:
+        playing = [] if self.is_over else self.playing()
+        return {agent: self._next_observation(agent) for agent in playing if agent in agents}, self.env.infos
+
+    def ends(self, agents: Iterable[Hashable], outcome: Any) -> dict[Hashable, End]:
+        env, playing = self.env, set(self.playing())
+        if not self.due:
+            playing.discard(env.agent_selection)
+        left = {a: self._next_observation(a) if a in env.agents else None for a in agents if a not in playing}
+        return {
+            a: self._end(a, seen, env.terminations, env.truncations, env.infos) for a, seen in left.items()
+        }
+
+    def _next_observation(self, agent: Hashable) -> Any:
+        """What the agent would see if its turn came now.
+
+        SuperSuit's wrappers take in an agent's observation only as its turn comes, so copies of their memory do.
+        """
+        if agent == self.env.agent_selection:
+            return self.observations[self.due[0]] if self.due else self.env.observe(agent)
+        memories = [(layer, layer.modifiers[agent]) for layer in self._remembering]
+        try:
+            for layer, memory in reversed(memories):
+                layer.modifiers[agent] = copy.deepcopy(memory)
+                layer.modifiers[agent].modify_obs(layer.env.observe(agent))
+            return self.env.observe(agent)
+        finally:
+            for layer, memory in memories:
+                layer.modifiers[agent] = memory
 
 
 def simulate(env: Any) -> Simulation:
+    if isinstance(env, gym.Env):
+        return GymSimulation(env)
     return TurnSimulation(env) if isinstance(env, AECEnv) else ParallelSimulation(env)
+
+
+def _black_death(env: Any) -> Any:
+    return next(
+        (each for each in reversed(layers(env)) if type(each).__name__.startswith("black_death")), None
+    )
 
 
 def _number(reward: Any) -> float:

@@ -1,11 +1,10 @@
-"""The ways of returning to a state."""
+"""The methods of returning to a state. Replay from the seed is the truth, and the others are only faster."""
 
 from __future__ import annotations
 
-import copy
 import pickle
+import warnings
 from collections.abc import Callable
-from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,201 +12,186 @@ from gymnasium import spaces
 from pettingzoo import ParallelEnv
 from stable_baselines3.common.preprocessing import is_image_space
 
-from sb3_xrl.presets import preset_for
-from sb3_xrl.rewind import rng as generators
-from sb3_xrl.rewind.capture import CannotCapture, Capture, Copier
-from sb3_xrl.rewind.edits import Edited
-from sb3_xrl.rewind.record import Mismatch, Transition, digest_of, follow
+from sb3_xrl.presets import native_of, preset_for
+from sb3_xrl.rewind import rng
+from sb3_xrl.rewind.capture import CannotCapture, Capture
+from sb3_xrl.rewind.record import Mismatch, Start, Transition, follow
 from sb3_xrl.rewind.rng import GlobalRngs
-from sb3_xrl.rewind.simulation import Simulation, copy_data, find_mask, layer_with, layers, simulate
-from sb3_xrl.utils.signals import keep_sigterm
+from sb3_xrl.rewind.simulation import CycleSimulation, Simulation, copy_data, find_mask
+from sb3_xrl.rewind.source import EnvSource, Slot
+from sb3_xrl.utils.wrappers import layer_with
 
-SNAPSHOT_METHODS = ("get_state", "set_state")
-
-
-@dataclass
-class Slot:
-    """What one rollout leaves for the next to use again."""
-
-    shells: dict[Any, Any] = field(default_factory=dict)
-    core: Any = None
-
-
-class Bench(NamedTuple):
-    """Where scratch environments come from. They are never closed: that would quit pygame for the user's too."""
-
-    make: Callable[..., Any]
-    global_rngs: GlobalRngs
-
-
-def make_scratch(make: Callable[..., Any], slot: Slot | None = None) -> Any:
-    keep_sigterm()
-    env = make(slot.shells) if slot and isinstance(make, Copier | Edited) else make()
-    for layer in layers(env):
-        if vars(layer).get("render_mode") == "human":
-            layer.render_mode = "rgb_array"
-    return env
+RESTORE_METHODS = ("batch", "snapshot", "capture", "replay")
+_HOOKS = ("get_state", "set_state")
+# A restored simulation, and its random generators.
+Restored = tuple[Simulation, list[Any]]
 
 
 class Captured:
     """A copy of all the environment's attributes."""
 
     def __init__(self, simulation: Simulation) -> None:
-        self._capture = Capture(
-            simulation, share_surfaces=not _observes_pixels(simulation), collect=generators.GENERATORS
-        )
+        if _natives(simulation.env):
+            raise CannotCapture("a simulator's own state is no attribute")
+        self._capture = Capture(simulation, share_surfaces=not _observes_pixels(simulation.env.unwrapped))
 
-    def restore(self, slot: Slot, bench: Bench) -> tuple[Simulation, list[Any]]:
-        """The simulation in this state, and its generators."""
+    def restore(self, slot: Slot, source: EnvSource, global_rngs: GlobalRngs) -> Restored:
         return self._capture.restore(slot.shells)
 
 
-class OwnSnapshot:
+class HookSnapshot:
     """The environment's ``get_state()``, with a capture of any wrappers around it."""
 
     def __init__(self, simulation: Simulation) -> None:
-        core = layer_with(simulation.env, *SNAPSHOT_METHODS)
+        core = layer_with(simulation.env, *_HOOKS)
         try:
             state = core.get_state()
         except (TypeError, NotImplementedError) as error:  # the name may mean something else there
             raise CannotCapture(f"get_state() raised {error!r}") from error
-        self._capture = Capture(
-            (simulation, state), trust_hooks=True, leave_out=core, collect=generators.GENERATORS
-        )
+        self._capture = Capture((simulation, state), trust_hooks=True, links={id(core): "core"})
         # get_state() need not cover the generators, but checking it against the real episode needs them.
-        self._generator_states = _states(generators.own_generators(core))
+        self._generator_states = rng.states_of(rng.own_generators(core))
 
-    def restore(self, slot: Slot, bench: Bench) -> tuple[Simulation, list[Any]]:
-        if slot.core is None:
-            env = make_scratch(bench.make)
-            env.reset(seed=0)
-            slot.core = layer_with(env, *SNAPSHOT_METHODS)
-        (simulation, state), outside = self._capture.restore(slot.shells, stand_in=slot.core)
-        slot.core.set_state(state)
-        inside = _set_states(generators.own_generators(slot.core), self._generator_states)
+    def restore(self, slot: Slot, source: EnvSource, global_rngs: GlobalRngs) -> Restored:
+        core = layer_with(_kept_env(slot, source), *_HOOKS)
+        (simulation, state), outside = self._capture.restore(slot.shells, lambda _: core)
+        core.set_state(state)
+        inside = rng.set_states(rng.own_generators(core), self._generator_states)
         return simulation, list({id(found): found for found in (*inside, *outside)}.values())
 
 
-def batch_source(env: Any) -> Any:
-    """What makes batches of this environment, or None."""
-    # A batch knows nothing of wrappers, so it must be the outermost layer's own.
-    if isinstance(env, ParallelEnv) and layer_with(env, "make_batch", *SNAPSHOT_METHODS) is env:
-        return env
-    return preset_for(env).batches(env)
+class NativeSnapshot:
+    """A known simulator's own state, such as MuJoCo's or an Atari's, with a capture of everything around it."""
+
+    def __init__(self, simulation: Simulation) -> None:
+        natives = _natives(simulation.env)
+        self._capture = Capture(simulation, links={id(obj): name for name, (obj, _) in natives.items()})
+        self._saved = {name: how.save(obj) for name, (obj, how) in natives.items() if not how.is_setting}
+
+    def restore(self, slot: Slot, source: EnvSource, global_rngs: GlobalRngs) -> Restored:
+        natives = _natives(_kept_env(slot, source))
+        for name, saved in self._saved.items():
+            obj, how = natives[name]
+            how.load(obj, saved)
+        return self._capture.restore(slot.shells, lambda name: natives[name][0])
 
 
 class BatchState:
     """The environment's ``get_state()``, to be one row of its own batch."""
 
     def __init__(self, simulation: Simulation) -> None:
-        if (source := batch_source(simulation.env)) is None:
+        if (maker := batch_maker(simulation.env)) is None:
             raise Mismatch("the environment was changed after it was wrapped")
         if any(find_mask(simulation.observations[agent], None) is None for agent in simulation.masks):
             raise Mismatch("its action masks are in the infos, which a batch does not give")
-        self.state = copy_data(source.get_state())
+        self.state = copy_data(maker.get_state())
         # Frozen, since making a generator takes longer than a step, and most batches never ask for one.
-        self.rng = pickle.dumps(getattr(source, "np_random", None) or np.random.default_rng(0))
-
-
-class Start(NamedTuple):
-    """How an episode began.
-
-    :param make: makes the environment as it was before the reset; None for the bench's
-    :param scramble: whether all its generators were seeded too, in case ``reset`` ignores some
-    :param last_seed: of the latest reset that had one, which an environment may keep for later resets
-    :param own: for a reset without a seed, the earlier state of the environment's own generators
-    :param global_rngs: the earlier state of each shared generator that the reset drew from
-    """
-
-    seed: int | None
-    options: dict | None
-    make: Callable[..., Any] | None = None
-    scramble: bool = False
-    last_seed: int | None = None
-    own: tuple[bytes, ...] = ()
-    global_rngs: dict[int, bytes] = {}  # noqa: RUF012 (never changed)
-    digest: bytes = b""
-
-    def prepare(self, slot: Slot | None, bench: Bench) -> Simulation:
-        """The simulation, ready for its reset."""
-        simulation = simulate(make_scratch(self.make or bench.make, slot))
-        if self.scramble and self.seed is not None:
-            for stream, generator in enumerate(generators.own_generators(simulation.env)):
-                generators.reseed(generator, self.seed, stream)
-        if self.seed is None:
-            if self.make is None and self.last_seed is not None:
-                simulation.reset(self.last_seed, copy.deepcopy(self.options))
-            _set_states(generators.world_generators(simulation.env), self.own)
-        return simulation
-
-    def record(self, simulation: Simulation, global_rngs: GlobalRngs) -> tuple[Start, Any]:
-        """Really reset; return the full record and the environment's own answer."""
-        before, options = global_rngs.states(), copy.deepcopy(self.options)
-        own = _states(generators.world_generators(simulation.env)) if self.seed is None else ()
-        outcome = simulation.reset(self.seed, self.options)
-        drawn = global_rngs.moved_from(before)
-        return self._replace(
-            options=options, own=own, global_rngs=drawn, digest=digest_of(simulation)
-        ), outcome
+        self.rng = pickle.dumps(getattr(maker, "np_random", None) or np.random.default_rng(0))
 
 
 class Replayed(NamedTuple):
-    """A new environment, reset as the real one was and given its first ``length`` actions."""
+    """A new environment, reset as the real one was and given its first ``length`` actions.
+
+    :param source: where it comes from, if not from the usual one
+    """
 
     start: Start
     transitions: list[Transition]
     length: int
+    source: EnvSource | None = None
 
-    def restore(self, slot: Slot, bench: Bench) -> tuple[Simulation, list[Any]]:
-        simulation = self.start.prepare(slot, bench)
-        bench.global_rngs.set_states(self.start.global_rngs)
-        simulation.reset(self.start.seed, copy.deepcopy(self.start.options))
-        if digest_of(simulation) != self.start.digest:
-            advice = " (reset with a seed)" if self.start.seed is None else ""
-            raise Mismatch(f"it began another episode{advice}")
-        follow(simulation, self.transitions[: self.length], bench.global_rngs)
-        return simulation, generators.own_generators(simulation.env)
+    def restore(self, slot: Slot, source: EnvSource, global_rngs: GlobalRngs) -> Restored:
+        simulation = self.start.replay(self.source or source, global_rngs, slot)
+        follow(simulation, self.transitions[: self.length], global_rngs)
+        return simulation, rng.own_generators(simulation.env)
 
 
-TAKERS: dict[str, Callable[[Simulation], Any]] = {
-    "batch": BatchState,
-    "snapshot": OwnSnapshot,
-    "capture": Captured,
-}
+class RestoreMethod(NamedTuple):
+    """One of ``RESTORE_METHODS``, and whether to step what it restores as a :class:`CycleSimulation`."""
+
+    name: str
+    is_lean: bool = False
 
 
-def is_in_sight(way: str, simulation: Simulation) -> bool:
-    """Whether every generator that the environment has can be found, so that none moving means no chance."""
-    if way == "batch":  # a batch is handed its generators
-        return True
-    if way == "replay" or generators.foreign_objects(simulation.env):
-        return False
-    if way == "snapshot":
-        try:
-            Captured(simulation)
-        except CannotCapture:
-            return False
-    return True
+def take_snapshot(method: str, simulation: Simulation) -> Any:
+    """The present state, by any method but replay."""
+    if method == "snapshot":
+        return (HookSnapshot if layer_with(simulation.env, *_HOOKS) else NativeSnapshot)(simulation)
+    return (BatchState if method == "batch" else Captured)(simulation)
 
 
-def _states(found: list[Any]) -> tuple[bytes, ...]:
-    return tuple(map(generators.get_state, found))
+class RestoreFallback:
+    """The methods that have not failed yet, the fastest first, and why the others did."""
+
+    def __init__(self, simulation: Simulation, fastest: str = "batch") -> None:
+        env, is_lean = simulation.env, CycleSimulation.fits(simulation)
+        self._has_hooks = layer_with(env, *_HOOKS) is not None
+        offered = {"batch": batch_maker(env) is not None, "snapshot": self._has_hooks or _natives(env)}
+        self.methods = [
+            RestoreMethod(name, lean)
+            for name in RESTORE_METHODS[RESTORE_METHODS.index(fastest) :]
+            for lean in (True, False)
+            if offered.get(name, True) and (not lean or (is_lean and name != "batch"))
+        ]
+        self._faults: dict[str, str] = {}
+        # A copy of all the environment's attributes lacked some of its state.
+        self.is_partly_outside = False
+
+    def first_that_works(self, attempt: Callable[[RestoreMethod], Any]) -> Any:
+        """The result of the first method that does."""
+        while self.methods:
+            name = (method := self.methods[0]).name
+            try:
+                return attempt(method)
+            except CannotCapture as fault:
+                self._faults[name] = f"part of the state cannot be copied ({fault})"
+                self.methods = [other for other in self.methods if other.name != name]
+            except Mismatch as fault:
+                self._faults[name] = str(fault)
+                self.is_partly_outside |= method == RestoreMethod("capture")
+                del self.methods[0]
+            is_users = name == "batch" or (name == "snapshot" and self._has_hooks)
+            if is_users and all(other.name != name for other in self.methods):
+                warnings.warn(
+                    f"The environment's {name} methods are not used: {self._faults[name]}.", stacklevel=2
+                )
+        raise RuntimeError(
+            "No way of returning to this state reproduced the real episode, so nothing was estimated. "
+            + "".join(f"By {name}, {fault}. " for name, fault in self._faults.items())
+            + "Implement get_state() and set_state(state) on the environment, or make reset(seed) and the "
+            "actions decide the whole episode. Change a running environment only through reset and step."
+        )
 
 
-def _set_states(found: list[Any], states: tuple[bytes, ...]) -> list[Any]:
-    """Set the generators, if there are as many as states; return them."""
-    if len(found) == len(states):
-        for generator, state in zip(found, states, strict=True):
-            generators.set_state(generator, state)
-    return found
+def batch_maker(env: Any) -> Any:
+    """What makes batches of this environment, or None."""
+    # A batch knows nothing of wrappers, so it must be the outermost layer's own.
+    if isinstance(env, ParallelEnv) and layer_with(env, "make_batch", *_HOOKS) is env:
+        return env
+    return preset_for(env).batches(env)
 
 
-def _observes_pixels(simulation: Simulation) -> bool:
-    core = simulation.env.unwrapped
-    return any(_holds_image(core.observation_space(agent)) for agent in core.possible_agents[:1])
+def with_totals(parts: np.ndarray, n_components: int) -> np.ndarray:
+    """A batch's rewards, (lanes, agents, parts), as their total and then the components that are wanted."""
+    return np.concatenate([parts.sum(axis=2, keepdims=True), parts[..., :n_components]], axis=2)
+
+
+def _kept_env(slot: Slot, source: EnvSource) -> Any:
+    if slot.kept is None:
+        slot.kept = source.new()
+        slot.kept.reset(seed=0)
+    return slot.kept
+
+
+def _natives(env: Any) -> dict[str, tuple[Any, Any]]:
+    """The core's attributes that belong to a known simulator, each with the way to keep its state."""
+    return {name: (obj, how) for name, obj in vars(env.unwrapped).items() if (how := native_of(type(obj)))}
+
+
+def _observes_pixels(core: Any) -> bool:
+    space = core.observation_space
+    return _holds_image(space(core.possible_agents[0]) if callable(space) else space)
 
 
 def _holds_image(space: spaces.Space) -> bool:
-    if isinstance(space, spaces.Dict):
-        return any(map(_holds_image, space.values()))
-    return is_image_space(space)
+    return any(map(_holds_image, space.values())) if isinstance(space, spaces.Dict) else is_image_space(space)

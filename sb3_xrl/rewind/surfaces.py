@@ -10,18 +10,8 @@ from typing import Any
 _compressed: dict[tuple[int, int], bytes] = {}
 
 
-def is_drawing_class(kind: type, names: tuple[str, ...] = ("Surface", "Font", "Clock")) -> bool:
-    """Whether this is one of pygame's classes that serve only for drawing."""
-    return kind.__name__ in names and kind.__module__.startswith(("pygame", "_freetype"))
-
-
 def is_surface(obj: Any) -> bool:
-    return is_drawing_class(type(obj), ("Surface",))
-
-
-def is_handle(obj: Any) -> bool:
-    """Whether this is a font or a clock."""
-    return is_drawing_class(type(obj), ("Font", "Clock"))
+    return type(obj).__name__ == "Surface" and type(obj).__module__.startswith("pygame")
 
 
 @dataclass(frozen=True)

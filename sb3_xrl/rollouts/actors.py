@@ -13,9 +13,9 @@ from sb3_xrl.agents import Agent
 from sb3_xrl.agents.preprocessing import Preprocessor
 from sb3_xrl.agents.training_inputs import TrainingInputs
 from sb3_xrl.rewind.rng import GlobalRngs
-from sb3_xrl.rewind.simulation import copy_data
-from sb3_xrl.rollouts.lanes import Lanes, Move, as_batch, as_list, map_arrays
-from sb3_xrl.utils import noise
+from sb3_xrl.rewind.simulation import copy_data, simulate
+from sb3_xrl.rollouts.lanes import Lanes, Move
+from sb3_xrl.utils import batches, noise
 
 Memory = dict[int, np.ndarray]
 
@@ -40,6 +40,7 @@ class Turn(NamedTuple):
     """
 
     lanes: Lanes
+    step: int
     seeds: np.ndarray
     memory: Memory
     sampled: np.ndarray
@@ -95,7 +96,7 @@ class ModelActor:
 
     def act(self, turn: Turn, wanted: dict[int, np.ndarray]) -> list[Move]:
         model, pairs = self.agent, wanted.items()
-        observations = _join([as_batch(turn.lanes.observations(agent, lanes)) for agent, lanes in pairs])
+        observations = _join([batches.stack(turn.lanes.observations(agent, lanes)) for agent, lanes in pairs])
         if isinstance(expected := model.model.observation_space, spaces.Dict):
             observations = {key: observations[key] for key in expected}
         elif isinstance(observations, dict):
@@ -142,7 +143,7 @@ class BatchActor:
         moves, size = [], getattr(self.policy, "noise_size", 1)
         for agent, lanes in wanted.items():
             uniform = None if self._deterministic else turn.noise(agent, lanes, size)
-            observations = as_batch(turn.lanes.observations(agent, lanes))
+            observations = batches.stack(turn.lanes.observations(agent, lanes))
             actions = self.policy.act_batch(self._ids[agent], observations, uniform)
             moves.append(Move(agent, lanes, np.asarray(actions)))
         return moves
@@ -150,7 +151,7 @@ class BatchActor:
     def answer(self, agent: Hashable, observation: Any) -> Any:
         """The action for one observation, under fixed noise."""
         uniform = None if self._deterministic else np.full((1, getattr(self.policy, "noise_size", 1)), 0.5)
-        return np.asarray(self.policy.act_batch(agent, as_batch([observation]), uniform))
+        return np.asarray(self.policy.act_batch(agent, batches.stack([observation]), uniform))
 
 
 class FunctionActor:
@@ -166,7 +167,7 @@ class FunctionActor:
         for agent, lanes in wanted.items():
             seeds = noise.mix(turn.seeds[lanes], agent).tolist() if turn.global_rngs.in_use else []
             actions = []
-            for row, observation in enumerate(as_list(turn.lanes.observations(agent, lanes))):
+            for row, observation in enumerate(batches.unstack(turn.lanes.observations(agent, lanes))):
                 if seeds:
                     turn.global_rngs.reseed(seeds[row])
                 actions.append(copy_data(self.function(self._ids[agent], observation)))
@@ -176,17 +177,21 @@ class FunctionActor:
 
 def make_policies(policy: Any, env: Any, deterministic: bool) -> list[Actor]:
     """Each agent's actor. Agents that share a policy share an actor."""
-    ids = list(env.possible_agents)
+    simulation = simulate(env)
+    ids = simulation.ids
     by_agent = policy if isinstance(policy, Mapping) else dict.fromkeys(ids, policy)
     if missing := [agent for agent in ids if agent not in by_agent]:
         raise ValueError(f"policy has no entry for {missing}. Every agent needs one, a player or not.")
     actors: dict[int, Actor] = {}
-    for agent in ids:
+    for number, agent in enumerate(ids):
         own = by_agent[agent]
         if id(own) not in actors:
             actors[id(own)] = _make_actor(own, ids, deterministic)
         if isinstance(actor := actors[id(own)], ModelActor):
-            actor.serve(agent, env.observation_space(agent), env.action_space(agent))
+            observed = env.observation_space
+            actor.serve(
+                agent, observed(agent) if callable(observed) else observed, simulation.action_space(number)
+            )
     return [actors[id(by_agent[agent])] for agent in ids]
 
 
@@ -203,5 +208,5 @@ def _make_actor(policy: Any, ids: list[Hashable], deterministic: bool) -> Actor:
     )
 
 
-def _join(batches: list[Any]) -> Any:
-    return batches[0] if len(batches) == 1 else map_arrays(lambda *arrays: np.concatenate(arrays), *batches)
+def _join(parts: list[Any]) -> Any:
+    return parts[0] if len(parts) == 1 else batches.concatenate(parts)

@@ -12,12 +12,11 @@ from typing import Any
 
 import numpy as np
 
-from sb3_xrl.estimators import Payoffs
 from sb3_xrl.rewind.record import digest
-from sb3_xrl.rollouts.engine import Unit
+from sb3_xrl.rollouts.engine import Returns, Unit
 
 _APPLICATION_ID = 0x58524C31
-_FORMAT = 2
+_FORMAT = 3
 
 
 class Checkpoint:
@@ -41,7 +40,9 @@ class Checkpoint:
             run("BEGIN")
             run(f"PRAGMA application_id = {_APPLICATION_ID}")
             run("CREATE TABLE settings (json TEXT)")
-            run("CREATE TABLE units (number INTEGER PRIMARY KEY, request BLOB, payoffs BLOB, sampled BLOB)")
+            run(
+                "CREATE TABLE units (number INTEGER PRIMARY KEY, request BLOB, returns BLOB, sampled BLOB, steps)"
+            )
             run("INSERT INTO settings VALUES (?)", (settings,))
             run("COMMIT")
         if run("PRAGMA application_id").fetchone()[0] != _APPLICATION_ID:
@@ -77,20 +78,22 @@ class Checkpoint:
             "Use those settings, choose another path, or delete the file."
         )
 
-    def get(self, number: int, unit: Unit) -> Payoffs | None:
-        query = "SELECT request, payoffs, sampled FROM units WHERE number = ?"
+    def get(self, number: int, unit: Unit) -> Returns | None:
+        query = "SELECT request, returns, sampled, steps FROM units WHERE number = ?"
         with self._naming_faults():
             row = self._database.execute(query, (number,)).fetchone()
         if row is None:
             return None
         if row[0] != _request(unit):
             raise self.refusal("it explains other states, so the environment or a policy has changed")
-        return Payoffs(np.frombuffer(row[1]).reshape(len(unit.seeds), -1), np.frombuffer(row[2], dtype=bool))
+        return Returns(
+            np.frombuffer(row[1]).reshape(len(unit.seeds), -1), np.frombuffer(row[2], dtype=bool), row[3]
+        )
 
-    def put(self, number: int, unit: Unit, payoffs: Payoffs) -> None:
-        row = (number, _request(unit), payoffs.values.tobytes(), payoffs.sampled.tobytes())
+    def put(self, number: int, unit: Unit, returns: Returns) -> None:
+        row = (number, _request(unit), returns.values.tobytes(), returns.sampled.tobytes(), returns.n_steps)
         with self._naming_faults():
-            self._database.execute("INSERT OR REPLACE INTO units VALUES (?, ?, ?, ?)", row)
+            self._database.execute("INSERT OR REPLACE INTO units VALUES (?, ?, ?, ?, ?)", row)
 
     def close(self) -> None:
         self._database.close()
@@ -98,5 +101,5 @@ class Checkpoint:
 
 def _request(unit: Unit) -> bytes:
     return digest(
-        [b"".join(state.digest for state in unit.states), unit.coalitions, unit.seeds, unit.components]
+        [b"".join(state.digest for state in unit.states), unit.variants, unit.seeds, unit.components]
     )

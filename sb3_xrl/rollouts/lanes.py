@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Hashable, Sequence
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -11,7 +11,8 @@ import numpy as np
 from sb3_xrl.rewards.contract import NAMES_ATTRIBUTE, SumHistory, check_sum
 from sb3_xrl.rewind.rng import GlobalRngs
 from sb3_xrl.rewind.simulation import Simulation, find_mask
-from sb3_xrl.shapley.hooks import Batch
+from sb3_xrl.rewind.snapshots import with_totals
+from sb3_xrl.utils import batches
 
 _REMEDY = "A wrapper that changes rewards does this. Remove it, or pass components=False to ShapleyExplainer."
 
@@ -40,33 +41,6 @@ class Lanes(Protocol):
     @property
     def is_over(self) -> bool:
         """Whether every lane is."""
-
-
-def as_batch(observations: Any) -> Any:
-    if not isinstance(observations, list):
-        return observations
-    if isinstance(observations[0], dict):
-        return {key: as_batch([each[key] for each in observations]) for key in observations[0]}
-    return np.array(observations)
-
-
-def as_list(observations: Any) -> list[Any]:
-    if isinstance(observations, dict):
-        columns = map(as_list, observations.values())
-        return [dict(zip(observations, row, strict=True)) for row in zip(*columns, strict=True)]
-    return list(observations)
-
-
-def map_arrays(function: Callable[..., Any], *batches: Any) -> Any:
-    """Apply a function to the matching arrays of batches of observations."""
-    if isinstance(batches[0], dict):
-        return {key: map_arrays(function, *(batch[key] for batch in batches)) for key in batches[0]}
-    return function(*batches)
-
-
-def with_totals(parts: np.ndarray, n_components: int) -> np.ndarray:
-    """A batch's rewards, (lanes, agents, parts), as their total and then the components that are wanted."""
-    return np.concatenate([parts.sum(axis=2, keepdims=True), parts[..., :n_components]], axis=2)
 
 
 def actions_by_lane(moves: list[Move], n_lanes: int) -> list[dict[int, Any]]:
@@ -154,11 +128,14 @@ class SeparateLanes:
 class BatchLanes:
     """The rows of an environment's own batch."""
 
-    def __init__(self, batch: Batch, n_lanes: int, ids: Sequence[Hashable], n_components: int) -> None:
-        self._batch, self._ids, self._n_components = batch, ids, n_components
+    def __init__(self, batch: Any, n_lanes: int, ids: Sequence[Hashable], n_components: int) -> None:
+        self.batch, self._ids, self._n_components = batch, ids, n_components
         self._running = np.arange(n_lanes)
         self._rows = np.arange(n_lanes)
-        self._observations = batch.observe()
+
+    @functools.cached_property
+    def _observations(self) -> Any:
+        return self.batch.observe()
 
     @property
     def is_over(self) -> bool:
@@ -171,7 +148,7 @@ class BatchLanes:
 
     def observations(self, agent: int, lanes: np.ndarray) -> Any:
         take = functools.partial(np.take, indices=self._rows[lanes], axis=0)
-        return map_arrays(take, self._observations[self._ids[agent]])
+        return batches.each(take, self._observations[self._ids[agent]])
 
     def masks(self, agent: int, lanes: np.ndarray) -> np.ndarray | None:
         masks = find_mask(self._observations[self._ids[agent]], None)
@@ -184,14 +161,14 @@ class BatchLanes:
             chosen = np.concatenate([np.asarray(move.actions) for move in own])
             actions[name] = np.empty_like(chosen)
             actions[name][self._rows[np.concatenate([move.lanes for move in own])]] = chosen
-        paid, done = self._batch.step(actions)
+        paid, done = self.batch.step(actions)
         parts = np.asarray(paid, dtype=float).reshape(len(stepped), len(self._ids), -1)
         rewards = with_totals(parts, self._n_components)
         if done.any():
             staying = np.flatnonzero(~done)
             self._running = stepped[staying]
             self._rows[self._running] = np.arange(len(staying))
-            self._batch.keep(staying)
+            self.batch.keep(staying)
         if len(self._running):
-            self._observations = self._batch.observe()
+            self._observations = self.batch.observe()
         return stepped, rewards

@@ -19,7 +19,7 @@ from joblib import Parallel, delayed, effective_n_jobs
 from joblib.parallel import get_active_backend
 from stable_baselines3.common.base_class import BaseAlgorithm
 
-from sb3_xrl.rewind.rng import CACHED_FUNCTION
+from sb3_xrl.rewind.graph import CACHED_FUNCTION
 from sb3_xrl.rollouts.engine import RolloutEngine
 
 # The global generators belong to the process, and a Dask worker may have several threads.

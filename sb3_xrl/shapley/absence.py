@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,12 +12,12 @@ from pettingzoo import ParallelEnv
 
 from sb3_xrl.agents.sampling import choose
 from sb3_xrl.presets import preset_for
-from sb3_xrl.rewind.in_place import package_of
-from sb3_xrl.rewind.rng import GlobalRngs
-from sb3_xrl.rewind.simulation import layer_with, layers, simulate
-from sb3_xrl.rewind.snapshots import make_scratch
+from sb3_xrl.rewind.graph import package_of
+from sb3_xrl.rewind.pool import EnvPool
+from sb3_xrl.rewind.recording import Recording
 from sb3_xrl.rollouts.actors import Actor, FunctionActor, Turn
 from sb3_xrl.rollouts.lanes import Move, SeparateLanes
+from sb3_xrl.utils.wrappers import layer_with, layers
 
 
 class Fixed:
@@ -170,16 +170,13 @@ def _known_no_op(env: Any, agent: Hashable) -> Any:
     return action
 
 
-def check_known_no_ops(
-    env: Any, absences: dict[int, Actor], make: Callable[[], Any], global_rngs: GlobalRngs
-) -> None:
+def check_known_no_ops(env: Any, absences: dict[int, Actor], pool: EnvPool) -> None:
     """Send the no-ops through the wrappers of a scratch environment, and see that they arrive as no-ops."""
     known = {agent: actor.action for agent, actor in absences.items() if isinstance(actor, KnownNoOp)}
-    if not known or all(package_of(type(wrapper)) == "pettingzoo" for wrapper in list(layers(env))[:-1]):
+    if not known or all(package_of(type(wrapper)) == "pettingzoo" for wrapper in layers(env)[:-1]):
         return
-    with global_rngs.kept():
-        simulation = simulate(make_scratch(make))
-        simulation.reset(0, None)
+    with pool.isolated():
+        simulation = Recording.begin(pool, 0).simulation
         core, ids = simulation.env.unwrapped, simulation.ids
         step, watched = core.step, [ids[agent] for agent in known]
 

@@ -15,19 +15,16 @@ from pettingzoo.utils.wrappers import BaseParallelWrapper, BaseWrapper
 from sb3_xrl.estimators import DEFAULT_BUDGET, Plan
 from sb3_xrl.results import ShapleyValues
 from sb3_xrl.rewards.contract import NAMES_ATTRIBUTE
-from sb3_xrl.rewind.capture import Copier, environment_maker
-from sb3_xrl.rewind.edits import Edits
-from sb3_xrl.rewind.global_rng import kept_global_random_state
-from sb3_xrl.rewind.rng import GlobalRngs, code_of
-from sb3_xrl.rewind.snapshots import make_scratch
+from sb3_xrl.rewind.hidden_rng_check import refuse_hidden_generators
+from sb3_xrl.rewind.pool import EnvPool
+from sb3_xrl.rewind.rng import code_of
+from sb3_xrl.rewind.snapshots import RESTORE_METHODS, RestoreFallback, RestoreMethod
+from sb3_xrl.rewind.source import EnvSource, changed_settings
 from sb3_xrl.rollouts.engine import RolloutEngine
+from sb3_xrl.rollouts.input_check import check_inputs
 from sb3_xrl.shapley.absence import check_known_no_ops
-from sb3_xrl.shapley.episodes import RESTORE_METHODS, Episode, RestoreFallback, methods_for, play_episode
-from sb3_xrl.shapley.fidelity import truer_maker
-from sb3_xrl.shapley.hidden_rng_check import refuse_hidden_generators
-from sb3_xrl.shapley.input_check import check_inputs
-from sb3_xrl.shapley.live import Live
-from sb3_xrl.shapley.peeking import Peeks
+from sb3_xrl.shapley.episodes import OVER, Episode
+from sb3_xrl.shapley.live import LiveEpisode
 from sb3_xrl.shapley.run import Run
 from sb3_xrl.shapley.summaries import GlobalMean, local_fields
 from sb3_xrl.shapley.survey import Survey
@@ -67,20 +64,6 @@ class ShapleyExplainer:
 
     env: Any
 
-    def __new__(cls, env: Any = None, *args: Any, **kwargs: Any) -> Any:
-        """Be the same kind of environment as the one wrapped."""
-        if cls is not ShapleyExplainer:
-            return super().__new__(cls)
-        instance = env() if callable(env) and not isinstance(env, AECEnv | ParallelEnv) else env
-        if not isinstance(instance, AECEnv | ParallelEnv) or not hasattr(instance, "possible_agents"):
-            raise TypeError(
-                "env must be a PettingZoo environment with possible_agents, such as "
-                f"simple_spread_v4.parallel_env(), or a function that makes one; got {instance!r}."
-            )
-        explainer = super().__new__(_TurnExplainer if isinstance(instance, AECEnv) else _ParallelExplainer)
-        explainer.env = instance
-        return explainer
-
     def __init__(
         self,
         env: AECEnv | ParallelEnv | Callable[[], AECEnv | ParallelEnv],
@@ -95,25 +78,30 @@ class ShapleyExplainer:
         max_steps: int = 2000,
         restore: Literal["batch", "snapshot", "capture", "replay"] = "batch",
     ) -> None:
+        instance = env() if callable(env) and not isinstance(env, AECEnv | ParallelEnv) else env
+        if not isinstance(instance, AECEnv | ParallelEnv) or not hasattr(instance, "possible_agents"):
+            raise TypeError(
+                "env must be a PettingZoo environment with possible_agents, such as "
+                f"simple_spread_v4.parallel_env(), or a function that makes one; got {instance!r}."
+            )
+        self.env = instance
+        self.__class__ = _as_wrapper(type(self), isinstance(instance, AECEnv))  # type: ignore[arg-type]
         if restore not in RESTORE_METHODS:
             raise ValueError(f"restore must be one of {RESTORE_METHODS}; got {restore!r}.")
         self._max_steps = whole_number("max_steps", max_steps, 1)
-        self._fastest_way = restore
+        self._fastest = restore
         self.n_jobs = n_jobs
         self._team = Team(self.env, policy, absent, players, reward, deterministic, components)
-        self._source = env
-        self._copy_source()
         self._code = [*code_of(self.env), None if env is self.env else env]
-        global_rngs = GlobalRngs(self._code)
-        self._live = Live(self.env, self._team, global_rngs)
-        if env is not self.env:
-            with global_rngs.kept():
-                if make_scratch(env).unwrapped is self.env.unwrapped:
-                    raise ValueError("env gave the same environment twice. It must make a new one each time.")
-        check_known_no_ops(self.env, self._team.absences, self._make, global_rngs)
+        self._first_source = EnvSource.of(env)
+        if env is not instance:
+            self._first_source.updated(instance, None, is_strict=False)  # it may give the same one twice
+        pool = EnvPool(self._first_source, self._code)
+        self._live = LiveEpisode(self.env, self._team, pool)
+        check_known_no_ops(self.env, self._team.absences, pool)
         self._trial: RestoreFallback | None = None
         self._are_inputs_checked = False
-        self._surveys: dict[str, Survey] = {}
+        self._last_survey: tuple[Any, EnvSource, Survey] | None = None
         self._settings = {
             "environment": str(self.env),
             "policy": _describe(policy),
@@ -149,23 +137,21 @@ class ShapleyExplainer:
         :param checkpoint: a file in which to keep finished rollouts; the same call resumes from it
         :param progress_bar: by default, shown in a terminal once a run has taken two seconds
         """
-        if self._live.start is None:
+        if (recording := self._live.recording) is None:
             raise RuntimeError(
                 "There is no state to explain yet: call reset() on the ShapleyExplainer first."
             )
         if self._live.simulation.is_over:
-            raise RuntimeError(
-                "The episode is over, so nothing is left to earn. Call reset() to start another."
-            )
+            raise RuntimeError(OVER)
         run = self._run("state", Plan.choose(len(self.players), method, budget, tolerance), tolerance, seed)
         with run.started(checkpoint, progress_bar):
             fallback = self._tried_fallback(run.engine)
             episode = fallback.first_that_works(
-                functools.partial(self._live.current_state, run.engine, self._edits)
+                lambda restore: self._episode(run.engine, restore).take_present(recording, self._live.memory)
             )
             (estimates,) = run.estimate([episode], [run.settings["seed"]], share=1)
         fields = {name: rows[0] for name, rows in local_fields(estimates).items()}
-        return run.result("state", fallback.ways[0].name, **fields)
+        return run.result("state", fallback.methods[0].name, **fields)
 
     def explain_episode(
         self,
@@ -193,13 +179,16 @@ class ShapleyExplainer:
         run = self._run("episode", plan, tolerance, seed, options)
         seed, fallback = run.settings["seed"], self._fallback()
         with run.started(checkpoint, progress_bar):
-            play = functools.partial(play_episode, run.engine, seed=seed, options=options, n_jobs=self.n_jobs)
-            episode = fallback.first_that_works(functools.partial(play, with_frames=frames))
+            episode = fallback.first_that_works(
+                lambda restore: self._episode(run.engine, restore).play_new(
+                    seed, options, None, None, frames, self.n_jobs
+                )
+            )
             self._refuse_hidden_generators(run.engine, fallback, options)
             (estimates,) = run.estimate([episode], [seed], share=1)
         fps = getattr(self.env, "metadata", {}).get("render_fps", 10) if frames else None
-        fields = local_fields(estimates) | episode.fields(self._team)
-        return run.result("episode", fallback.ways[0].name, fps=fps, **fields)
+        fields = local_fields(estimates) | episode.fields()
+        return run.result("episode", fallback.methods[0].name, fps=fps, **fields)
 
     def explain_global(
         self,
@@ -232,16 +221,16 @@ class ShapleyExplainer:
         run = self._run("global", plan, tolerance, seed, options, states=states, n_episodes=n_episodes)
         seeds = np.random.SeedSequence(run.settings["seed"]).generate_state(n_episodes) >> 1
         fallback, mean = self._fallback(), GlobalMean()
-        play = functools.partial(play_episode, run.engine, options=options, n_jobs=self.n_jobs)
-        play = functools.partial(play, n_states=1 if states == "initial" else None)
+        n_states = 1 if states == "initial" else None
 
-        def play_some(way: Any) -> list[Episode]:
+        def play_some(restore: RestoreMethod) -> list[Episode]:
             """Enough episodes to keep all lanes and workers busy."""
             episodes: list[Episode] = []
             for episode_seed in seeds[len(mean) :][
                 : None if tolerance is None else _EPISODES_BEFORE_STOPPING
             ]:
-                episodes.append(play(way, int(episode_seed)))
+                episode = self._episode(run.engine, restore)
+                episodes.append(episode.play_new(int(episode_seed), options, n_states, n_jobs=self.n_jobs))
                 if sum(len(episode.states) for episode in episodes) >= _STATES_AT_A_TIME:
                     break
             return episodes
@@ -260,7 +249,7 @@ class ShapleyExplainer:
                 ):
                     break
         run.settings["episode_seeds"] = seeds[: len(mean)].tolist()
-        return run.result("global", fallback.ways[0].name, **fields)
+        return run.result("global", fallback.methods[0].name, **fields)
 
     def _run(
         self,
@@ -272,20 +261,21 @@ class ShapleyExplainer:
         **more: Any,
     ) -> Run:
         seed = int(np.random.default_rng().integers(2**31)) if seed is None else whole_number("seed", seed, 0)
-        self._note_unused_environment()
-        engine = self._engine(self._edits.apply_to(self._make))
-        if scope != "state":
+        if scope == "state":
+            options = self._live.options
+        else:
             more = {"options": _describe(options), **more}
-            # What a function makes may keep state outside itself, which a copy would share with the live one.
-            can_copy = self._live.start is not None and self._source is self.env
-            if can_copy and (make := truer_maker(engine, self.env, self._edits.are_any, seed, options)):
-                engine = self._engine(make)
-            else:
-                self._edits.refuse_doubt()
+        source = self._first_source
+        if source.capture and self._live.recording and self._live.recording.latest_copy:
+            source = self._live.recording.latest_copy
+        # The present state is compared with a twin that followed its episode, which tells a change from a trace.
+        source = source.updated(self.env, options, is_strict=scope != "state")
+        # The environment's generators come first, so that the live record, made with those alone, still fits.
+        pool = EnvPool(source, [*self._code, *self._team.user_code])
+        turns_per_step = len(self._team.ids) if isinstance(self.env, AECEnv) else 1
+        engine = RolloutEngine(pool, self._team, self._max_steps, turns_per_step)
         if not self._are_inputs_checked:
-            check_inputs(
-                engine, self._live.start.options if scope == "state" and self._live.start else options
-            )
+            check_inputs(engine, options)
             self._are_inputs_checked = True
         tolerance = None if tolerance is None else float(tolerance)
         own = {
@@ -295,45 +285,36 @@ class ShapleyExplainer:
             "tolerance": tolerance,
             "seed": seed,
         }
-        if scope == "state" and self._live.start:
-            options = self._live.start.options
-        return Run(engine, plan, self._settings | own | more, self.n_jobs, self._survey(options))
+        survey = self._survey(source, options)
+        return Run(engine, self._team, plan, self._settings | own | more, self.n_jobs, survey)
 
-    def _survey(self, options: dict | None) -> Survey:
-        """The last call's survey, unless the environment may have changed."""
-        survey = Survey(options, tuple(getattr(self.env.unwrapped, NAMES_ATTRIBUTE, ())))
-        key = repr(_describe(options))
-        if self._edits.are_any or key not in self._surveys:
-            self._surveys = {key: survey}
-        return self._surveys[key]
+    def _survey(self, source: EnvSource, options: dict | None) -> Survey:
+        """The last call's survey, unless the environment has changed since."""
+        if self._last_survey is not None:
+            described, earlier, survey = self._last_survey
+            is_alike = survey.has_played and described == _describe(options)
+            if is_alike and not changed_settings(self.env, earlier, options):
+                return survey
+        survey = Survey(self._team, options, tuple(getattr(self.env.unwrapped, NAMES_ATTRIBUTE, ())))
+        self._last_survey = _describe(options), source, survey
+        return survey
 
-    def _engine(self, make: Callable[..., Any]) -> RolloutEngine:
-        turns_per_step = len(self._team.ids) if isinstance(self.env, AECEnv) else 1
-        peeks = Peeks(self._team.user_code, self.env)
-        return RolloutEngine(make, self._code, self._team, self._max_steps, turns_per_step, peeks)
-
-    def _note_unused_environment(self) -> None:
-        """Scratch environments start as the user's was before its first reset, which may leave traces."""
-        if self._live.start is None and self._source is self.env:
-            self._copy_source()
-
-    def _copy_source(self) -> None:
-        self._make, self._edits = environment_maker(self._source), Edits(self.env)
-        if isinstance(self._make, Copier) and self._make.rebuilds:
-            with kept_global_random_state():
-                self._edits.compare(self._make())
+    def _episode(self, engine: RolloutEngine, method: RestoreMethod) -> Episode:
+        return Episode(engine, self._team, self.env, method)
 
     def _fallback(self) -> RestoreFallback:
-        return RestoreFallback(methods_for(self._live.simulation, self._fastest_way))
+        return RestoreFallback(self._live.simulation, self._fastest)
 
     def _tried_fallback(self, engine: RolloutEngine) -> RestoreFallback:
-        """The ways that work on a scratch environment. A copy that is not a true one could harm the live one."""
+        """The methods that work on a scratch environment. A copy that is not a true one could harm the live one."""
         if self._trial is None:
-            trial = self._fallback()
-            options = self._live.start.options if self._live.start else None
-            limits: dict[str, Any] = {"n_states": _TRIAL_STATES, "n_steps": _TRIAL_STEPS}
+            trial, options = self._fallback(), self._live.options
             # Not the seed with which scratch environments are reset, which would hide what a snapshot lacks.
-            trial.first_that_works(functools.partial(play_episode, engine, seed=1, options=options, **limits))
+            trial.first_that_works(
+                lambda restore: self._episode(engine, restore).play_new(
+                    1, options, _TRIAL_STATES, _TRIAL_STEPS
+                )
+            )
             self._refuse_hidden_generators(engine, trial, options)
             self._trial = trial
         return copy.deepcopy(self._trial)
@@ -341,25 +322,21 @@ class ShapleyExplainer:
     def _refuse_hidden_generators(
         self, engine: RolloutEngine, fallback: RestoreFallback, options: dict | None
     ) -> None:
-        if fallback.ways[0].name != "batch":  # a batch is handed its generators
-            refuse_hidden_generators(engine, self.env, options, fallback.is_partly_outside)
+        def play(recording: Any) -> None:
+            list(engine.play(recording, self._team.first_memory(), 0))
+
+        if fallback.methods[0].name != "batch":  # a batch is handed its generators
+            refuse_hidden_generators(engine.pool, self.env, options, fallback.is_partly_outside, play)
 
     def reset(self, seed: int | None = None, options: dict | None = None) -> Any:
         """Reset the live environment."""
-        self._note_unused_environment()
-        with self._edits.ignoring(is_reset=True):
-            return self._live.reset(seed, options)
+        return self._live.reset(seed, options)
 
     def step(self, action: Any) -> Any:
         """Step the live environment: with a dict of actions if it is parallel, or with one action if it is AEC."""
-        actions = action if isinstance(self.env, ParallelEnv) else {self.env.agent_selection: action}
-        with self._edits.ignoring():
-            return self._live.step(actions)
-
-    def render(self) -> Any:
-        """Render the live environment."""
-        with self._edits.ignoring():
-            return self.env.render()
+        return self._live.step(
+            action if isinstance(self.env, ParallelEnv) else {self.env.agent_selection: action}
+        )
 
     def __str__(self) -> str:
         return f"ShapleyExplainer<{self.env}>"
@@ -368,17 +345,24 @@ class ShapleyExplainer:
         """A policy may hold the wrapper for the sake of its spaces; a worker then gets the plain wrapper."""
         return (BaseWrapper if isinstance(self.env, AECEnv) else BaseParallelWrapper), (self.env,)
 
+    def __deepcopy__(self, memo: Any = None) -> Any:
+        raise TypeError("A ShapleyExplainer cannot be copied. Make another one, around another environment.")
 
-class _ParallelExplainer(ShapleyExplainer, BaseParallelWrapper):
-    pass
+    __copy__ = __deepcopy__
 
 
-class _TurnExplainer(ShapleyExplainer, BaseWrapper):
+class _TurnWrapper(BaseWrapper):
     def observe(self, agent: Any) -> Any:
         # The record has already observed the agent whose turn it is, and observing may draw random numbers.
-        observed = self._live.observed if self._live.start else {}
-        number = self._live.simulation.numbers.get(agent)
+        number, observed = self._live.simulation.numbers.get(agent), self._live.observed
         return observed[number] if number in observed else self.env.observe(agent)
+
+
+@functools.cache
+def _as_wrapper(cls: type, takes_turns: bool) -> Any:
+    """The explainer's class, or a user's subclass, as the same kind of environment as the one that it wraps."""
+    base = _TurnWrapper if takes_turns else BaseParallelWrapper
+    return cls if issubclass(cls, base) else type(cls.__name__, (cls, base), {"__module__": cls.__module__})
 
 
 def _describe(value: Any) -> Any:

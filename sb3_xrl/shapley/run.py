@@ -17,9 +17,11 @@ from sb3_xrl.results import ShapleyValues
 from sb3_xrl.rewind.record import digest
 from sb3_xrl.rollouts.checkpoint import Checkpoint
 from sb3_xrl.rollouts.engine import RolloutEngine
+from sb3_xrl.rollouts.runner import RolloutRunner
 from sb3_xrl.shapley.episodes import Episode
 from sb3_xrl.shapley.scheduler import Job, Scheduler
 from sb3_xrl.shapley.survey import Survey
+from sb3_xrl.shapley.team import Team
 from sb3_xrl.utils.progress import progress
 
 _BAR = "{desc}: {percentage:3.0f}%|{bar}| [{elapsed}<{remaining}]"
@@ -30,9 +32,15 @@ class Run:
     """:param settings: what the result records, and what a checkpoint must match"""
 
     def __init__(
-        self, engine: RolloutEngine, plan: Plan, settings: dict[str, Any], n_jobs: int | None, survey: Survey
+        self,
+        engine: RolloutEngine,
+        team: Team,
+        plan: Plan,
+        settings: dict[str, Any],
+        n_jobs: int | None,
+        survey: Survey,
     ) -> None:
-        self._survey = survey
+        self._team, self._survey = team, survey
         self.engine, self.plan, self.settings, self._n_jobs = engine, plan, settings, n_jobs
         self._components: dict[str, None] = {}
         self._methods: set[str] = set()
@@ -51,7 +59,9 @@ class Run:
             def advance(share: float) -> None:
                 bar.update(min(share, 1 - bar.n))
 
-            self._scheduler = Scheduler(self.engine, self.plan, self._n_jobs, store, advance, self.known_jump)
+            self._scheduler = Scheduler(
+                RolloutRunner(self.engine, self._n_jobs, store), self.plan, advance, self.known_jump
+            )
             yield self
             advance(1)
 
@@ -62,28 +72,28 @@ class Run:
 
         :param share: each episode's part of the progress bar
         """
-        self._way, jobs = episodes[0].way, []
-        rewards = np.concatenate([episode.rewards(self.engine.team) for episode in episodes])
+        self._method, jobs = episodes[0].method, []
+        rewards = np.concatenate([episode.rewards() for episode in episodes])
         if not rewards.any() or np.ptp(rewards, axis=1).any():  # not plainly one shared reward
-            self._survey.check_sides(self.engine, self._way)
+            self._survey.check_sides(self.engine, self._method)
         for episode, seed in zip(episodes, seeds, strict=True):
             jobs += [
                 Job(state, (seed, state.step, 1), share / len(episode.states)) for state in episode.states
             ]
-            self._components |= episode.components if self.engine.team.splits_reward else {}
+            self._components |= episode.components if self._team.splits_reward else {}
         estimates = self._scheduler.estimate(jobs, tuple(self._components))
         self._methods |= {each.method for each in estimates}
         self._n_rollouts += sum(each.n_rollouts for each in estimates)
         self._is_exact &= all(each.exact for each in estimates) and all(e.is_in_sight for e in episodes)
-        if self.engine.team.is_assumed and self._scheduler.sizes[1]:  # the agents' returns differed
-            self._survey.check_sides(self.engine, self._way)
+        if self._team.is_assumed and self._scheduler.sizes[1]:  # the agents' returns differed
+            self._survey.check_sides(self.engine, self._method)
             self._refuse_constant_sum()
         remaining = map(self._with_known_errors, estimates)
         return [[next(remaining) for _ in episode.states] for episode in episodes]
 
     def known_jump(self) -> np.ndarray:
         """The size of a rare reward that the team can earn, in each column of the estimates so far."""
-        return self._survey.jump_sizes(self.engine, self._way, self.plan.budget, tuple(self._components))
+        return self._survey.jump_sizes(self.engine, self._method, self.plan.budget, tuple(self._components))
 
     def result(
         self, scope: Literal["state", "episode", "global"], restore: str, **fields: Any
@@ -96,7 +106,7 @@ class Run:
             )
             warnings.warn(message, stacklevel=3)
         return ShapleyValues(
-            players=self.engine.team.players,
+            players=self._team.players,
             scope=scope,
             n_rollouts=self._n_rollouts,
             exact=self._is_exact and scope != "global",
@@ -115,7 +125,7 @@ class Run:
         return estimate._replace(stderr=np.full_like(estimate.stderr, error))
 
     def _refuse_constant_sum(self) -> None:
-        team, scheduler = self.engine.team, self._scheduler
+        team, scheduler = self._team, self._scheduler
         is_zero_sum = scheduler.sizes[0] < _ROUNDING * scheduler.sizes[1]
         # In a single state, a true team too may be sure of its return, whoever ends up with it.
         is_constant_sum = (
@@ -129,6 +139,6 @@ class Run:
             )
 
     def _weights(self) -> str:
-        models = self.engine.team.models
+        models = self._team.models
         tensors = [tensor for model in models for tensor in model.policy.state_dict().values()]
         return digest([tensor.cpu().numpy() for tensor in tensors]).hex()

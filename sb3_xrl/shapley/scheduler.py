@@ -2,22 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Generator, Sequence
-from contextlib import closing
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from sb3_xrl.estimators import Estimate, Payoffs, Plan, Request
 from sb3_xrl.estimators.game import ROUND_LIMIT
-from sb3_xrl.rewind.snapshots import BatchState
-from sb3_xrl.rollouts.checkpoint import Checkpoint
-from sb3_xrl.rollouts.engine import RolloutEngine, State, Unit
-from sb3_xrl.rollouts.workers import is_parallel, run_all
+from sb3_xrl.rewind.pool import State
+from sb3_xrl.rollouts.engine import Returns, Unit
+from sb3_xrl.rollouts.runner import RolloutRunner
 
-_LANES, _AGENTS_IN_A_BATCH = 32, 8192
 _ROLLOUTS_IN_FLIGHT = 2**17
-_SAMPLED_LANES = 4
 
 
 class Job(NamedTuple):
@@ -31,18 +27,13 @@ class Job(NamedTuple):
 class Scheduler:
     def __init__(
         self,
-        engine: RolloutEngine,
+        runner: RolloutRunner,
         plan: Plan,
-        n_jobs: int | None,
-        checkpoint: Checkpoint | None,
         advance: Callable[[float], object],
         known_jump: Callable[[], np.ndarray],
     ) -> None:
-        self._engine, self._plan, self._n_jobs = engine, plan, n_jobs
-        self._checkpoint, self._advance, self._known_jump = checkpoint, advance, known_jump
-        self._n_units = 0
+        self._runner, self._plan, self._advance, self._known_jump = runner, plan, advance, known_jump
         self._unshown = np.zeros(0)
-        self._is_confirmed = self._workers_agree = False
         # Of the team's return and of its ``gap``: the largest size, and the widest range within one state.
         self.sizes, self.swings = np.zeros(2), np.zeros(2)
 
@@ -73,21 +64,15 @@ class Scheduler:
         counts = [len(request.seeds) for request in requests.values()]
         owners = np.repeat(list(requests), counts).tolist()
         coalitions, seeds = map(np.concatenate, zip(*requests.values(), strict=True))
-        size = _LANES
-        if isinstance(jobs[0].state.snapshot, BatchState):
-            size = max(_LANES, _AGENTS_IN_A_BATCH // len(self._engine.team.ids))
-        parts = [slice(start, start + size) for start in range(0, len(owners), size)]
-        units = [Unit([jobs[i].state for i in owners[p]], coalitions[p], seeds[p], components) for p in parts]
-        answers, budget = [], self._plan.budget
+        budget = self._plan.budget
         # A rollout that drew no random number will not be repeated.
         once = budget if self._plan.method == "paired" else min(2**self._plan.n_players, budget)
-        with closing(self._play(units)) as played:
-            for payoffs, part in zip(played, parts, strict=True):
-                answers.append(payoffs)
-                self._show(jobs, owners[part], np.where(payoffs.sampled, 1 / budget, 1 / once))
-        for unit, payoffs in zip(units, answers, strict=True):
-            self._confirm(unit, payoffs)
-        values, sampled = map(np.concatenate, zip(*answers, strict=True))
+
+        def show(part: slice, returns: Returns) -> None:
+            self._show(jobs, owners[part], np.where(returns.sampled, 1 / budget, 1 / once))
+
+        rollouts = Unit([jobs[index].state for index in owners], coalitions, seeds, components)
+        values, sampled, _ = self._runner.play(rollouts, show)
         edges, outer = np.cumsum([0, *counts]), values[:, [0, -1]]
         swings = np.maximum.reduceat(outer, edges[:-1]) - np.minimum.reduceat(outer, edges[:-1])
         self.swings = np.maximum(self.swings, swings.max(axis=0))
@@ -100,57 +85,3 @@ class Scheduler:
         shares = np.minimum(shares, self._unshown)
         self._unshown -= shares
         self._advance(shares.sum())
-
-    def _play(self, units: list[Unit]) -> Generator[Payoffs, None, None]:
-        checkpoint, position = self._checkpoint, 0
-        while checkpoint and position < len(units):
-            if (stored := checkpoint.get(self._n_units, units[position])) is None:
-                break
-            # Settings cannot describe an environment or a function in full, so units 0, 1, 2, 4, 8 ... are
-            # played again to see what they do.
-            is_checked = self._n_units.bit_count() <= 1
-            if is_checked and not np.allclose(stored.values, self._engine.roll_out(units[position]).values):
-                raise checkpoint.refusal(
-                    "its rollouts had other returns, so the environment or a policy has changed"
-                )
-            self._n_units, position = self._n_units + 1, position + 1
-            yield stored
-        units, samples = units[position:], []
-        if not self._workers_agree and is_parallel(len(units), self._n_jobs):
-            samples, self._workers_agree = [_sample_of(units)], True
-        expected = [self._engine.roll_out(sample).values for sample in samples]
-        with closing(run_all(RolloutEngine.roll_out, self._engine, units, self._n_jobs, samples)) as played:
-            if not all(np.allclose(values, next(played).values) for values in expected):
-                raise ValueError(
-                    "A worker's rollouts gave other returns than this process's. Workers import the environment "
-                    "afresh, so they lack any class or module that was changed at run time. Make that change "
-                    "inside a function that makes the environment, or use n_jobs=1."
-                )
-            for payoffs, unit in zip(played, units, strict=True):
-                if checkpoint:
-                    checkpoint.put(self._n_units, unit, payoffs)
-                self._n_units += 1
-                yield payoffs
-
-    def _confirm(self, unit: Unit, payoffs: Payoffs) -> None:
-        """Play the first rollouts that seem free of chance again: they go where the real episode did not."""
-        if self._is_confirmed or payoffs.sampled.all() or isinstance(unit.states[0].snapshot, BatchState):
-            return
-        self._is_confirmed = True
-        if not np.allclose(payoffs.values, self._engine.roll_out(unit).values):
-            raise ValueError(
-                "The same rollouts gave other returns when they were played again, so nothing was estimated. The "
-                "environment, the policies and the reward function must draw random numbers from a generator that "
-                "outlives the call, such as self.np_random, and the last two must keep no memory."
-            )
-
-
-def _sample_of(units: list[Unit]) -> Unit:
-    """A few rollouts from all over the units."""
-    rng = np.random.default_rng(0)
-    chosen = [units[index] for index in np.linspace(0, len(units) - 1, _SAMPLED_LANES).astype(int)]
-    lanes = [(unit, rng.integers(len(unit.seeds))) for unit in chosen]
-    states, coalitions, seeds = zip(
-        *((u.states[i], u.coalitions[i], u.seeds[i]) for u, i in lanes), strict=True
-    )
-    return Unit(list(states), np.array(coalitions), np.array(seeds), units[0].components)

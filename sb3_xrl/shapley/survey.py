@@ -9,9 +9,10 @@ from typing import Any
 import numpy as np
 
 from sb3_xrl.estimators.errors import Moments
-from sb3_xrl.rewind.snapshots import Start
+from sb3_xrl.rewind.recording import Recording
+from sb3_xrl.rewind.snapshots import RestoreMethod
 from sb3_xrl.rollouts.engine import RolloutEngine, Unit
-from sb3_xrl.shapley.episodes import RestoreMethod, take_state
+from sb3_xrl.shapley.team import Team
 
 _EPISODES_FOR_JUMPS, _EPISODES_FOR_SIDES = 128, 64
 _AT_A_TIME, _AT_A_TIME_IN_A_BATCH = 32, 128
@@ -26,31 +27,35 @@ class Survey:
     :param declared: the names of the reward's components, if the environment lists them
     """
 
-    def __init__(self, options: dict | None, declared: tuple[str, ...]) -> None:
-        self._options, self._declared = copy.deepcopy(options), declared
+    def __init__(self, team: Team, options: dict | None, declared: tuple[str, ...]) -> None:
+        self._team, self._options, self._declared = team, copy.deepcopy(options), declared
         self._jumps: dict[tuple[int, tuple[str, ...]], np.ndarray] = {}
         self._is_one_team = False
 
+    @property
+    def has_played(self) -> bool:
+        return bool(self._jumps) or self._is_one_team
+
     def jump_sizes(
-        self, engine: RolloutEngine, way: RestoreMethod, budget: int, components: tuple[str, ...]
+        self, engine: RolloutEngine, method: RestoreMethod, budget: int, components: tuple[str, ...]
     ) -> np.ndarray:
         """The size of the team's rare rewards, such as a catch: in all, and then in each component."""
         # Without a list of them, other episodes may pay other components. Each then gets the size of the whole.
         key = min(budget, _EPISODES_FOR_JUMPS), components if components == self._declared else ()
         if key not in self._jumps:
             moments = Moments()
-            for rewards in _episodes(engine, way, self._options, *key):
-                moments.add(engine.team.earn(rewards))
+            for rewards in _episodes(engine, self._team, method, self._options, *key):
+                moments.add(self._team.earn(rewards))
             self._jumps[key] = moments.jump if moments.count else np.zeros(1)
         return self._jumps[key]
 
-    def check_sides(self, engine: RolloutEngine, way: RestoreMethod) -> None:
+    def check_sides(self, engine: RolloutEngine, method: RestoreMethod) -> None:
         """Raise if all agents were assumed to be one team, and one's gains are another's losses."""
-        if self._is_one_team or not engine.team.is_assumed:
+        if self._is_one_team or not self._team.is_assumed:
             return
-        episodes = _episodes(engine, way, self._options, _EPISODES_FOR_SIDES, ())
+        episodes = _episodes(engine, self._team, method, self._options, _EPISODES_FOR_SIDES, ())
         if pair := opposed_pair([rewards[..., 0] for rewards in episodes]):
-            one, other = (engine.team.ids[agent] for agent in pair)
+            one, other = (self._team.ids[agent] for agent in pair)
             raise ValueError(
                 f"{one!r} and {other!r} are opponents: in trial episodes, one lost when the other gained. Their "
                 "rewards cancel in the mean, which is then nobody's goal. Pass players= with the agents of one "
@@ -93,25 +98,32 @@ def _cancel(episodes: list[np.ndarray], chosen: list[np.ndarray]) -> np.ndarray:
 
 
 def _episodes(
-    engine: RolloutEngine, way: RestoreMethod, options: dict | None, count: int, components: tuple[str, ...]
+    engine: RolloutEngine,
+    team: Team,
+    method: RestoreMethod,
+    options: dict | None,
+    count: int,
+    components: tuple[str, ...],
 ) -> Iterator[np.ndarray]:
     """Each episode's rewards, (steps, agents, columns). Every other episode leaves some players out."""
-    team, bench, rng = engine.team, engine.bench, np.random.default_rng(0)
+    rng = np.random.default_rng(0)
     seeds = rng.integers(2**31, size=count)
     coalitions = rng.random((count, len(team.players))) < 0.5
     coalitions[::2] = True
-    size = _AT_A_TIME_IN_A_BATCH if way.name == "batch" else _AT_A_TIME
+    size = _AT_A_TIME_IN_A_BATCH if method.name == "batch" else _AT_A_TIME
     simulation: Any = None
     for first in range(0, count, size):
         states, rows = [], []
         for row in range(first, min(first + size, count)):
-            start = Start(int(seeds[row]), copy.deepcopy(options), scramble=True)
-            bench.global_rngs.reseed_all(int(seeds[row]))
-            if simulation is None or way.name != "batch":  # a batch's state is a copy, and quick to take
-                simulation = start.prepare(engine.slot(_AT_A_TIME), bench)
-            start = start.record(simulation, bench.global_rngs)[0]
-            if not simulation.is_over:
-                states.append(take_state(way, simulation, team.first_memory(), start, []))
+            # A batch's state is a copy, so one environment serves for all.
+            recording = Recording.begin(engine.pool, int(seeds[row]), options, simulation=simulation)
+            simulation = recording.simulation if method.name == "batch" else None
+            if not recording.simulation.is_over:
+                states.append(recording.state(method, team.first_memory()))
                 rows.append(row)
         if rows:
-            yield from engine.step_rewards(Unit(states, coalitions[rows], seeds[rows] + 2**31, components))
+            log: list[Any] = []
+            horizon = engine.max_steps * engine.turns_per_step
+            engine.roll_out(Unit(states, coalitions[rows], seeds[rows] + 2**31, components, horizon), log)
+            lanes, rewards = map(np.concatenate, zip(*log, strict=True))
+            yield from (rewards[lanes == lane] for lane in range(len(rows)))

@@ -2,20 +2,29 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from gymnasium import spaces
+from pettingzoo import AECEnv
 
 from sb3_xrl.presets import preset_for
-from sb3_xrl.rollouts.actors import Actor, BatchActor, Memory, ModelActor, Turn, make_policies
+from sb3_xrl.rewind.simulation import Simulation
+from sb3_xrl.rewind.snapshots import with_totals
+from sb3_xrl.rollouts.actors import BatchActor, ModelActor, Turn, make_policies
+from sb3_xrl.rollouts.intervention import Intervention
 from sb3_xrl.rollouts.lanes import Move, actions_by_lane
 from sb3_xrl.shapley.absence import Fixed, SilentNoOp, SwitchedOff, Teammate, make_absences
+from sb3_xrl.shapley.direct import play_directly
+from sb3_xrl.utils.wrappers import layer_with
 
 
-class Team:
-    """See :class:`~sb3_xrl.shapley.ShapleyExplainer` for the arguments."""
+class Team(Intervention):
+    """Its variants are coalitions. The returns' columns are the team's return, its components, and last its ``gap``.
+
+    See :class:`~sb3_xrl.shapley.ShapleyExplainer` for the arguments.
+    """
 
     def __init__(
         self,
@@ -32,18 +41,19 @@ class Team:
         self.is_assumed = False
         if players is None and reward in ("mean", "sum"):
             players = [agent for agent in preset_for(env).team(env.unwrapped) if agent in self.ids] or None
-            self.is_assumed = players is None and reward == "mean" and len(self.ids) > 1
+            self.is_assumed = players is None and len(self.ids) > 1
         groups = _groups(players, self.ids)
         self.players = tuple(groups)
         self._membership = np.array([[agent in group for agent in self.ids] for group in groups.values()])
         members = np.flatnonzero(self._membership.any(axis=0)).tolist()
-        self.policies = make_policies(policy, env, deterministic)
+        super().__init__(make_policies(policy, env, deterministic))
+        self._takes_turns = isinstance(env, AECEnv)
         self.absences = make_absences(absent, env, members)
-        self.switched_off = np.array(
+        self._has_switch = np.array(
             [isinstance(self.absences.get(a), SwitchedOff) for a in range(len(self.ids))]
         )
-        self.speakers = [actor for actor in self.absences.values() if isinstance(actor, SilentNoOp)]
-        self.has_imitators = any(isinstance(actor, Teammate) for actor in self.absences.values())
+        self._speakers = [actor for actor in self.absences.values() if isinstance(actor, SilentNoOp)]
+        self._has_imitators = any(isinstance(actor, Teammate) for actor in self.absences.values())
         self._always_watched = np.array(
             [
                 agent not in self.absences
@@ -56,7 +66,7 @@ class Team:
         # The agents whose rewards are added up; none if a function computes the team's.
         self.paid = _paid_agents(reward, self.ids, members)
         self.splits_reward = components and bool(self.paid)
-        self.idle_actions = self._idle_actions(env) if deterministic and self.paid else None
+        self._idle = self._idle_actions(env) if deterministic and self.paid else None
 
     def _idle_actions(self, env: Any) -> np.ndarray | None:
         """Each agent's action when absent, if the game is plain enough for ``play_directly``."""
@@ -75,11 +85,6 @@ class Team:
         return np.array(actions, dtype=np.int64)
 
     @property
-    def models(self) -> list[Any]:
-        """The SB3 models, once each."""
-        return [actor.agent.model for actor in dict.fromkeys(self.policies) if isinstance(actor, ModelActor)]
-
-    @property
     def user_code(self) -> list[Any]:
         """What may hold random generators of its own."""
         actors = [
@@ -91,27 +96,41 @@ class Team:
         """(coalitions, agents): who follows its policy. Agents that belong to no player always do."""
         return ~(~coalitions @ self._membership)
 
-    def watched(self, present: np.ndarray) -> list[set[int] | None]:
-        """For each lane, the agents whose observations are needed."""
-        return [set(np.flatnonzero(row).tolist()) for row in present | self._always_watched]
+    def watched(self, variants: np.ndarray) -> list[set[int] | None]:
+        return [set(np.flatnonzero(row).tolist()) for row in self.present(variants) | self._always_watched]
 
-    def first_memory(self) -> Memory:
-        """What each agent that has a memory holds at the start of an episode, as a batch of one."""
-        return {
-            agent: state
-            for agent, actor in enumerate(self.policies)
-            if isinstance(actor, ModelActor) and (state := actor.initial_memory()) is not None
-        }
+    def switched_off(self, variants: np.ndarray) -> np.ndarray:
+        return self._has_switch & ~self.present(variants)
 
-    def act(self, turn: Turn, present: np.ndarray, latest: list[dict[int, Any]]) -> list[Move]:
-        """Every due agent's action.
+    def begin(self, variants: np.ndarray, simulations: Sequence[Simulation]) -> Callable[[Turn], list[Move]]:
+        for simulation, off in zip(simulations, self.switched_off(variants), strict=False):
+            for speaker in self._speakers:  # an environment's own set_state knows nothing of this
+                speaker.set_silent(simulation.env, False)
+            if self._has_switch.any():
+                layer_with(simulation.env, "set_absent").set_absent(
+                    [self.ids[a] for a in np.flatnonzero(off)]
+                )
+        present = self.present(variants)
+        latest: list[dict[int, Any]] = [{} for _ in variants]
+        return lambda turn: self._act(turn, present, latest)
 
-        :param latest: the last action of each present agent in each lane, for teammates to copy; updated in place
-        """
+    def score(self, rewards: np.ndarray, step: int) -> np.ndarray:
+        return np.column_stack([self.earn(rewards), self.gap(rewards[..., 0])])
+
+    def play_batch(self, batch: Any, variants: np.ndarray, steps: Iterable[int], n_components: int) -> Any:
+        if self._idle is None:
+            return None
+        parts, n_steps = play_directly(self, self.ids, self._idle, batch, self.present(variants), steps)
+        return self.score(with_totals(parts, n_components), 0), n_steps
+
+    def _act(self, turn: Turn, present: np.ndarray, latest: list[dict[int, Any]]) -> list[Move]:
+        """:param latest: the last action of each present agent in each lane, for teammates to copy"""
         due = turn.lanes.due()
         moves = self.ask_policies(turn, due & present)
-        if self.has_imitators:
+        if self._has_imitators:
             for known, new in zip(latest, actions_by_lane(moves, len(latest)), strict=True):
+                if not self._takes_turns:  # agents that act together copy the same step
+                    known.clear()
                 known.update(new)
         absent = due & ~present
         for agent in np.flatnonzero(absent.any(axis=0)).tolist():
@@ -121,17 +140,6 @@ class Team:
             else:
                 moves += actor.act(turn, {agent: lanes})
         return moves
-
-    def ask_policies(self, turn: Turn, acting: np.ndarray) -> list[Move]:
-        return [move for actor, lanes in self.by_actor(acting).items() for move in actor.act(turn, lanes)]
-
-    def by_actor(self, acting: np.ndarray) -> dict[Actor, dict[int, np.ndarray]]:
-        """For each policy, the lanes in which each of its agents acts."""
-        wanted: dict[Actor, dict[int, np.ndarray]] = {}
-        for agent, column in enumerate(acting.T):
-            if len(lanes := column.nonzero()[0]):
-                wanted.setdefault(self.policies[agent], {})[agent] = lanes
-        return wanted
 
     def earn(self, rewards: np.ndarray) -> np.ndarray:
         """The team's reward, (lanes, columns), from the agents', (lanes, agents, columns)."""

@@ -12,7 +12,7 @@ def each(function: Callable[..., Any], *batches: Any) -> Any:
     """Apply a function to the batches' corresponding arrays."""
     first = batches[0]
     if isinstance(first, dict):
-        return {key: function(*(batch[key] for batch in batches)) for key in first}
+        return {key: each(function, *(batch[key] for batch in batches)) for key in first}
     return None if first is None else function(*batches)
 
 
@@ -49,3 +49,20 @@ def with_terminal_observations(observations: Any, dones: np.ndarray, infos: Sequ
 def of_one(observation: Any) -> Any:
     """One observation as a batch."""
     return each(lambda array: np.asarray(array)[None], observation)
+
+
+def stack(observations: Any) -> Any:
+    """A list of observations as a batch; a batch as it is."""
+    if not isinstance(observations, list):
+        return observations
+    if isinstance(observations[0], dict):
+        return {key: stack([one[key] for one in observations]) for key in observations[0]}
+    return np.array(observations)
+
+
+def unstack(observations: Any) -> list[Any]:
+    """A batch as a list of observations."""
+    if isinstance(observations, dict):
+        columns = map(unstack, observations.values())
+        return [dict(zip(observations, row, strict=True)) for row in zip(*columns, strict=True)]
+    return list(observations)

@@ -1,5 +1,6 @@
 """Every entry point shows a model what SB3's own wrappers showed it in training, or refuses."""
 
+import contextlib
 import copy
 import functools
 
@@ -10,6 +11,7 @@ from gymnasium import spaces
 from gymnasium.wrappers import NormalizeObservation, RescaleObservation, TransformReward
 from hypothesis import given
 from hypothesis import strategies as st
+from mpe2 import simple_spread_v4
 from pettingzoo import ParallelEnv
 from sb3_contrib import ARS, QRDQN, RecurrentPPO
 from stable_baselines3 import A2C, DQN, PPO, SAC, TD3
@@ -38,6 +40,7 @@ from sb3_xrl import (
 from sb3_xrl.agents import Agent
 from sb3_xrl.agents.preprocessing import pipeline_of_env, rewrap
 from sb3_xrl.cli import main
+from sb3_xrl.marl import team_vec_env
 from sb3_xrl.utils import batches
 from tests.worlds import Pictures
 
@@ -421,7 +424,7 @@ def test_the_rewards_scale_survives_switching_norm_reward_off(algorithm, norm_re
     venv.save(tmp_path / "statistics")
     right = summary_of(model, make()).clips[0].step_importance
     env = VecNormalize.load(tmp_path / "statistics", DummyVecEnv([make]))
-    env.training = env.norm_reward = venv.training = venv.norm_reward = False
+    env.training = env.norm_reward = venv.norm_reward = False
     assert abs(np.log(venv.ret_rms.var)) > 2
     for each, where in ((algorithm.load(tmp_path / "model"), env), (model, make())):
         assert summary_of(each, where).clips[0].step_importance == pytest.approx(right)
@@ -436,3 +439,44 @@ def test_returns_that_a_monitor_logged_inside_a_wrapper_are_no_shortfall(tmp_pat
     DQN("MlpPolicy", make(), **OFF, exploration_final_eps=0).learn(100).save(tmp_path / "model")
     for env in (make(), TransformReward(Gauges(), lambda reward: reward / 10)):
         assert summary_of(DQN.load(tmp_path / "model"), env).notes == ()
+
+
+@pytest.mark.parametrize("algorithm", [PPO, SAC, RDDQN])
+@pytest.mark.parametrize("force_reset", [True, False])
+def test_loading_with_a_plain_environment_does_not_pass_for_training_in_it(
+    algorithm, force_reset, trained, shown
+):
+    case = trained(algorithm, "normalised")
+    model = algorithm.load(case.path, case.env(), force_reset=force_reset)
+    if algorithm is RDDQN:
+        summary_of(model, case.env())
+        assert_right(shown, case.right)
+    else:
+        with pytest.raises(ValueError, match="vecnormalize=FILE"):
+            summary_of(model, case.env())
+
+
+@pytest.mark.parametrize("is_normalized", [True, False])
+def test_the_last_observations_of_a_team_tell_whether_they_were_normalised(is_normalized, tmp_path):
+    venv = team_vec_env(simple_spread_v4.parallel_env(max_cycles=5), 1)
+    model = DQN("MlpPolicy", VecNormalize(venv) if is_normalized else venv, **OFF).learn(200)
+    model.save(tmp_path / "model")
+    team = ShapleyExplainer(simple_spread_v4.parallel_env(max_cycles=5), DQN.load(tmp_path / "model"))
+    with pytest.raises(ValueError, match="vecnormalize=FILE") if is_normalized else contextlib.nullcontext():
+        assert team.explain_episode().exact
+
+
+def test_a_model_is_explained_after_its_worker_processes_were_closed(shown):
+    venv = VecNormalize(SubprocVecEnv([Gauges], "fork"))
+    model = PPO("MlpPolicy", venv, **ALGORITHMS[PPO]).learn(16)
+    venv.close()
+    summary_of(model, Gauges())
+    assert_right(shown, venv.normalize_obs(READINGS))
+
+
+@pytest.mark.parametrize("algorithm", [PPO, DQN])
+def test_a_model_from_load_model_does_not_pretend_to_learn(algorithm, trained):
+    model = load_model(trained(algorithm, "raw").path)
+    model.set_env(Gauges())
+    with pytest.raises(RuntimeError, match="own load"):
+        model.learn(32)

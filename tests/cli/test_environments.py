@@ -13,7 +13,6 @@ from mpe2 import simple_spread_v4
 from stable_baselines3 import PPO
 
 from sb3_xrl import load, summarize
-from sb3_xrl.cli.environments import gym_maker
 from tests.worlds import Painted, stakes_model
 
 QUICK = "--episodes 5 --k 1 --max-steps 6 --out out"
@@ -111,13 +110,6 @@ def test_a_retired_id_names_its_successor(old, new, command):
     stakes_model().save("agent")
     with pytest.raises(SystemExit, match=f"{old} is retired.*--env {new}"):
         command(f"explain agent --env {old}")
-
-
-def test_mujocos_camera_follows_the_body_unless_one_is_chosen():
-    hopper = gym_maker("Hopper-v5")().unwrapped
-    assert hopper.mujoco_renderer.camera_id == hopper.model.camera("track").id
-    assert gym_maker("Hopper-v5")(camera_id=-1).unwrapped.mujoco_renderer.camera_id == -1
-    assert gym_maker("InvertedPendulum-v5")().unwrapped.mujoco_renderer.camera_id == -1
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="elsewhere there is always a display")

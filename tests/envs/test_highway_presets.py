@@ -9,8 +9,8 @@ from highway_env.envs.highway_env import HighwayEnv
 from highway_env.vehicle.behavior import IDMVehicle
 
 import sb3_xrl.envs  # noqa: F401
+from sb3_xrl.presets import preset_for
 from sb3_xrl.rewards import COMPONENTS_KEY, RewardComponents
-from sb3_xrl.rewards.highway import highway_preset
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*out of date")
 
@@ -129,11 +129,15 @@ class Doubled(HighwayEnv):
         return 2 * super()._reward(action)
 
 
+def known_split(env):
+    return preset_for(env).components(env.unwrapped)
+
+
 def test_a_subclass_is_known_unless_it_changes_the_reward():
-    assert highway_preset(Wider({"vehicles_count": 0})).names == ("speed", "right_lane", "crash", "survival")
-    assert highway_preset(Doubled({"vehicles_count": 0})) is None
+    assert known_split(Wider({"vehicles_count": 0})).names == ("speed", "right_lane", "crash", "survival")
+    assert known_split(Doubled({"vehicles_count": 0})) is None
 
 
 @pytest.mark.parametrize("name", ["exit-v1", "two-way-v0", "intersection-multi-agent-v0", "CartPole-v1"])
 def test_other_rewards_are_not_claimed(name):
-    assert highway_preset(gym.make(name)) is None
+    assert known_split(gym.make(name)) is None

@@ -199,6 +199,9 @@ def test_under_ataris_life_wrapper_each_episode_starts_a_seeded_game():
         def lives(self):
             return 3 - self.time // 4
 
+        def get_action_meanings(self):
+            return ["NOOP", "FIRE"]
+
     env = make_vec_env(Lives, wrapper_class=EpisodicLifeEnv)
     summary = summarize(DQN("MlpPolicy", env, **SMALL), env, 3, 3)
     assert (summary.selection, summary.n_states, summary.clips[0].fps) == ("offline", 12, 15)

@@ -62,9 +62,12 @@ def test_an_unavailable_lane_change_is_left_out_of_importance(model):
     assert [clip.importance for clip in clips] == [5 if left else 1 for left in in_left_lane]
 
 
-def test_black_frames_from_another_process_name_their_cause(model, monkeypatch):
+def test_another_process_draws_without_a_display_or_names_the_cause(model, monkeypatch):
     monkeypatch.setenv("SDL_VIDEODRIVER", "dummy")
     env = SubprocVecEnv([road], "fork")
+    assert all(frame.any() for frame in summarize(model, env, 1, 1, frames=True).clips[0].frames)
+    env.close()
+    env = SubprocVecEnv([lambda: road().unwrapped], "fork")
     with pytest.raises(ValueError, match="SDL_VIDEODRIVER"):
         summarize(model, env, 1, frames=True)
     env.close()

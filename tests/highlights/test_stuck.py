@@ -1,4 +1,5 @@
 import io
+import itertools
 import sys
 
 import gymnasium as gym
@@ -16,6 +17,7 @@ from tests.highlights.test_summarize import places
 from tests.worlds import Painted, stakes_model
 
 START = [0.2, 0.1, 0.3, 0.05]
+RESETS = itertools.cycle(range(997))
 
 
 class Waiting(Painted):
@@ -24,14 +26,14 @@ class Waiting(Painted):
     def __init__(self, stakes, rewards=0.0, ends=False, noisy=False):
         super().__init__()
         self.script, self.rewards, self.ends = stakes, np.broadcast_to(rewards, len(stakes)), ends
-        self.secret = iter(range(10**6)) if noisy else None
+        self.drift = 1e-6 * noisy
 
     def stakes_of(self, seed):
         return np.float32([*self.script, self.script[-1]])
 
     def reset(self, **kwargs):
         observation, info = super().reset(**kwargs)
-        return observation + (0 if self.secret is None else 1e-6 * next(self.secret)), info
+        return observation + self.drift * next(RESETS), info
 
     def step(self, action):
         observation, _, done, _, _ = super().step(action)
@@ -51,11 +53,15 @@ def through_recorder(model, env, n_episodes, **arguments):
 @pytest.mark.parametrize(("cycle", "reward"), [([0.9], 0), ([0.9, 0.9, 0.8], -1)])
 def test_an_idle_stretch_is_reported_and_gives_no_key_state(way, cycle, reward):
     env = Waiting(START + cycle * (150 // len(cycle)), reward, noisy=way == "online")
-    with pytest.warns(UserWarning, match="stuck in 2 of 2 episodes, such as episode 0 from step 4:"):
+    # An agent that goes round may be doing its job, and its first round counts.
+    verb, start = ("is", 4) if len(cycle) == 1 else ("may be", 6)
+    with pytest.warns(
+        UserWarning, match=f"{verb} stuck in 2 of 2 episodes, such as episode 0 from step {start}:"
+    ):
         summary = (through_recorder if way == "recorder" else summarize)(
             stakes_model(), env, 2, k=2, before=0, after=0, gap=0
         )
-    assert places(summary) == [(0, 2), (1, 2)]
+    assert places(summary) == ([(0, 2), (1, 2)] if len(cycle) == 1 else [(0, 4), (0, 5)])
     assert summary.selection == ("offline" if way == "offline" else "online")
     assert "stuck" in str(summary)
 
@@ -129,3 +135,20 @@ def test_a_long_call_shows_progress_within_an_episode_in_a_terminal(is_terminal,
     monkeypatch.setattr(progress, "tqdm", lambda **options: make(mininterval=0, **options))
     summarize(stakes_model(), Painted(length=9), 2, 1)
     assert ("step 5" in screen.getvalue()) == bool(screen.getvalue()) == shows
+
+
+def test_an_agent_whose_task_is_to_go_round_keeps_its_clips():
+    class Hurdles(gym.Env):
+        observation_space, action_space = gym.spaces.Discrete(4), gym.spaces.Discrete(2)
+
+        def reset(self, *, seed=None, options=None):
+            self.time = 0
+            return 0, {}
+
+        def step(self, action):
+            self.time += 1
+            return self.time % 4, 0.0, False, self.time == 200, {}
+
+    with pytest.warns(UserWarning, match="may be stuck.*no fault if its task is only to last"):
+        summary = summarize(DQN("MlpPolicy", Hurdles(), buffer_size=1), Hurdles(), 1, 1, frames=False)
+    assert summary.clips[0].step < 4

@@ -59,6 +59,19 @@ class KeepsItsSeed(Clock):
         return np.random.default_rng(self.seed).random()
 
 
+class Leavers(Clock):
+    """One agent dies in step 1, one is cut off in step 2, and the last really ends in step 4."""
+
+    possible_agents = ("lasts", "dies", "is cut off")
+
+    def step(self, actions):
+        observations, rewards, _, _, infos = super().step(actions)
+        terminated = {agent: agent == "dies" or self.time == 4 for agent in self.agents}
+        truncated = {agent: agent == "is cut off" and self.time == 2 for agent in self.agents}
+        self.agents = [agent for agent in self.agents if not (terminated[agent] or truncated[agent])]
+        return observations, rewards, terminated, truncated, infos
+
+
 class Engine:
     """Holds something that cannot be copied, as a physics engine does."""
 

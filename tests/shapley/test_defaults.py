@@ -83,21 +83,21 @@ class Payroll(Workshop):
         ("env.rates.pop(0)", [3] * 3),
     ],
 )
-def test_every_kind_of_edit_counts_and_an_episodes_traces_do_not(make, is_used, edit, values):
+def test_a_new_episode_is_the_one_that_the_edited_environment_would_play(make, is_used, edit, values):
     team = ShapleyExplainer(make(), work, 0)
     if is_used:
         advance(team, work)
     exec(edit, {"env": team.unwrapped, "Rate": Rate})
-    np.testing.assert_allclose(team.explain_episode().values, [values])
-    advance(team, work)
-    np.testing.assert_allclose(team.explain_episode().values, [values])
+    for hours in (1 + is_used, 2 + is_used):
+        np.testing.assert_allclose(team.explain_episode().values, [np.multiply(values, hours)])
+        assert advance(team, work)[0]["a"] == pytest.approx(sum(values) * hours)
 
 
 def test_an_edit_that_cannot_be_copied_is_refused():
     team = ShapleyExplainer(Workshop(), work, 0)
     team.reset()
     team.unwrapped.source = threading.local()
-    with pytest.raises(ValueError, match=r"\['source'\] cannot be copied"):
+    with pytest.raises(ValueError, match=r"cannot be copied.*'source'"):
         team.explain_episode()
 
 

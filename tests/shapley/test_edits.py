@@ -67,15 +67,10 @@ def used(env):
     return team
 
 
-@pytest.mark.parametrize(("side", "by_function"), [(100, False), (100, True), (800, False)])
+@pytest.mark.parametrize(("side", "by_function"), [(100, False), (100, True), (800, False), (800, True)])
 def test_what_an_episode_wrote_into_a_large_array_is_no_edit(side, by_function):
     team = used((lambda: Market(side)) if by_function else Market(side))
     assert team.explain_episode().values[0].tolist() == [2, 2]
-
-
-def test_a_change_that_may_be_an_edit_or_a_trace_is_refused():
-    with pytest.raises(ValueError, match=r"\['grid'\].*too large"):
-        used(lambda: Market(800)).explain_episode()
 
 
 @pytest.mark.parametrize(
@@ -122,7 +117,7 @@ def test_a_function_that_names_the_live_environment_is_refused_before_it_runs(na
 def test_an_edit_that_cannot_be_copied_can_be_taken_back():
     team = used(Market())
     team.unwrapped.log = threading.local()
-    with pytest.raises(ValueError, match="cannot be copied"):
+    with pytest.raises(ValueError, match=r"cannot be copied.*differs from it in 'log'"):
         team.explain_episode()
     del team.unwrapped.log
     assert team.explain_episode().values[0].tolist() == [2, 2]

@@ -74,20 +74,24 @@ def test_replay_never_reuses_an_environment_that_reset_does_not_clear():
     assert not np.array_equal(used.state(), fresh.state())
 
     team = ShapleyExplainer(lambda: Uncopyable(make()), defend)
+    assert team.explain_episode(budget=8).restore == "replay"
     advance(team, defend, 2)
     assert team.explain(budget=12).restore == "replay"
-    assert team.explain_episode(budget=8).restore == "replay"
     advance(team, defend)
     advance(team, defend, 2)
+    with pytest.raises(ValueError, match="has played none"):
+        team.explain_episode()
     with pytest.raises(RuntimeError, match="get_state"):
         team.explain()
 
 
-def test_an_episode_does_not_depend_on_how_the_live_environment_was_used():
-    team = ShapleyExplainer(zombies(max_cycles=5, spawn_delay=3), defend)
-    before = team.explain_episode(budget=16)
-    advance(team, defend, 2)
-    np.testing.assert_array_equal(team.explain_episode(budget=16).states, before.states)
+def test_a_new_episode_begins_as_the_live_environments_next_would():
+    team, plain = (ShapleyExplainer(zombies(max_cycles=5, spawn_delay=3), defend) for _ in range(2))
+    for env in (team, plain.env):
+        advance(env, defend, 2)
+    states = team.explain_episode(budget=16).states
+    advance(plain.env, defend, 3)
+    np.testing.assert_array_equal(states[3], plain.env.state())
 
 
 MODULE_GENERATOR = np.random.default_rng(0)

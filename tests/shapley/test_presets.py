@@ -92,7 +92,9 @@ class Toll(Workshop):
         return observations, {"a": 3.0 * paid, "b": -2.0 * paid}, *rest
 
 
-@pytest.mark.parametrize("choice", [{"players": ["a", "b"]}, {"reward": "sum"}, {"reward": "b"}])
+@pytest.mark.parametrize(
+    "choice", [{"players": ["a", "b"]}, {"players": ["a", "b"], "reward": "sum"}, {"reward": "b"}]
+)
 def test_opposed_rewards_are_explained_if_the_user_chooses(choice):
     with pytest.raises(ValueError, match="are opponents"):
         ShapleyExplainer(Toll(sum, "ab"), work, 0).explain_global()

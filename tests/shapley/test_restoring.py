@@ -191,16 +191,17 @@ def test_an_environment_that_cannot_be_copied_is_rebuilt_or_needs_a_factory():
             Sealed.__init__(self, steps)
             EzPickle.__init__(self, steps)
 
-    with pytest.raises(ValueError, match="Pass a function that makes it"):
+    with pytest.raises(ValueError, match="Pass a function that makes"):
         ShapleyExplainer(Sealed(2), work, 0)
     for env in (Rebuildable(2), lambda: Sealed(2)):
         np.testing.assert_allclose(at_step_one(env).explain().values, GLOVE_VALUES)
     longer = Rebuildable(2)
     longer.steps = 4
-    np.testing.assert_allclose(at_step_one(longer).explain().values, 3 * GLOVE_VALUES)
+    with pytest.raises(ValueError, match="differs from it in 'steps'"):
+        at_step_one(longer)
 
 
-def test_a_rebuilt_environment_gets_the_arrays_assigned_before_wrapping():
+def test_an_environment_that_must_be_rebuilt_is_refused_if_it_was_changed():
     class Rebuildable(Workshop, EzPickle):
         def __init__(self):
             Workshop.__init__(self, steps=1)
@@ -212,7 +213,8 @@ def test_a_rebuilt_environment_gets_the_arrays_assigned_before_wrapping():
 
     env = Rebuildable()
     env.worth[0], env.bonus = 5, [0, 0, 2]
-    np.testing.assert_allclose(ShapleyExplainer(env, work, 0).explain_episode().values, [[5, 1, 3]])
+    with pytest.raises(ValueError, match=r"differs from it in 'bonus', 'worth'\. Pass a function"):
+        ShapleyExplainer(env, work, 0)
 
 
 def test_a_function_that_returns_the_live_environment_is_refused():

@@ -121,7 +121,9 @@ class Stopper:
         self.count, self.stop_at, self.stop = 0, None, None
         roll_out = RolloutEngine.roll_out
 
-        def counted(engine, unit):
+        def counted(engine, unit, log=None):
+            if log is not None:  # the survey's
+                return roll_out(engine, unit, log)
             self.count += 1
             if self.count == self.stop_at:
                 self.stop()

@@ -6,7 +6,7 @@ import pytest
 from sb3_xrl import ShapleyExplainer
 from sb3_xrl.envs.antenna_tilt import AntennaTiltEnv, FixedTilts
 from sb3_xrl.envs.predator_prey import Chasers, PredatorPreyEnv
-from sb3_xrl.rollouts import engine as rollouts
+from sb3_xrl.shapley import team as rollouts
 
 
 class Fidgets(Chasers):

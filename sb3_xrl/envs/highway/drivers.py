@@ -10,8 +10,8 @@ from typing import Any
 
 import gymnasium as gym
 
+from sb3_xrl.presets.highway import is_highway
 from sb3_xrl.rewards.contract import COMPONENTS_KEY
-from sb3_xrl.rewards.highway import is_highway
 
 
 @dataclass(frozen=True, kw_only=True)

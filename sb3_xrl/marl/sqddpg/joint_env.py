@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections import deque
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Mapping
 from itertools import islice
 from typing import Any, Protocol
 
@@ -14,14 +13,12 @@ from stable_baselines3.common.vec_env import VecEnv
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvIndices, VecEnvStepReturn
 
 from sb3_xrl.marl.sqddpg.roster import Roster
-from sb3_xrl.marl.steps import is_finite, staying
-from sb3_xrl.rewind.copies import copies_of
-from sb3_xrl.rewind.simulation import find_mask
+from sb3_xrl.marl.steps import TeamStepper, is_finite
+from sb3_xrl.rewind import bookmarks
+from sb3_xrl.rewind.separate import separate_envs
 from sb3_xrl.utils.checks import require_count
 
 _SEED_LIMIT = 2**31
-# Past this many steps an episode is not played again on resuming, so that endless ones take bounded memory.
-_LONGEST_REPLAY = 10_000
 
 
 class Vector(Protocol):
@@ -41,35 +38,35 @@ class Copies:
     """A :class:`Vector` of ordinary environments, stepped in turn."""
 
     def __init__(self, envs: list[ParallelEnv], roster: Roster) -> None:
-        self._envs, self._roster = envs, roster
-        self._infos: list[Mapping] = [{} for _ in envs]
+        self._steppers, self._roster = [TeamStepper(env, roster.agents, None) for env in envs], roster
 
     def reset(self, row: int, seed: int | None, options: Any) -> np.ndarray:
-        observations, infos = self._envs[row].reset(seed=seed, options=options)
-        return self._join(observations, infos, self._envs[row].agents)
+        self._steppers[row].reset(seed, options)
+        return self._join(self._steppers[row])
 
     def step(self, actions: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
         rows, agents = [], self._roster.agents
-        for row, (env, chosen) in enumerate(zip(self._envs, actions.tolist(), strict=True)):
-            acted = list(env.agents)
-            observations, rewards, terminated, truncated, infos = env.step(
-                {agent: chosen[self._roster.index(agent)] for agent in acted}
-            )
-            self._infos[row], playing = infos.get(acted[0], {}), staying(env, terminated, truncated)
-            have_future = playing or [agent for agent in acted if not terminated.get(agent)]
-            seen = self._join(observations, infos, have_future)
-            reward = sum(float(rewards.get(agent, 0.0)) for agent in agents) / len(agents)
-            rows.append((seen, reward, not have_future, bool(have_future) and not playing))
-        joint, team_rewards, ended, timed_out = map(np.array, zip(*rows, strict=True))
-        return joint, team_rewards, ended, timed_out
+        for stepper, chosen in zip(self._steppers, actions.tolist(), strict=True):
+            reward = sum(stepper.step(dict(zip(agents, chosen, strict=True))).values()) / len(agents)
+            is_over = stepper.simulation.is_over
+            timed_out = is_over and any(end.is_time_limit for end in stepper.ends.values())
+            rows.append((self._join(stepper), reward, is_over and not timed_out, timed_out))
+        joint, team_rewards, ended, cut_off = map(np.array, zip(*rows, strict=True))
+        return joint, team_rewards, ended, cut_off
 
     def info(self, row: int) -> dict[str, Any]:
-        return dict(self._infos[row])
+        return next((dict(end.info) for end in self._steppers[row].ends.values()), {})
 
-    def _join(self, observations: Mapping, infos: Mapping, agents: list[Hashable]) -> np.ndarray:
-        if any(find_mask(None, infos.get(agent)) is not None for agent in agents):
+    def _join(self, stepper: TeamStepper) -> np.ndarray:
+        """The observations of the agents that have a future: those that play on, or would but for the time limit."""
+        if stepper.simulation.masks:
             raise ValueError("SQDDPG does not obey action masks. Use train_team, which does.")
-        return self._roster.join({agent: observations[agent] for agent in agents if agent in observations})
+        lasts = (
+            (a, seen)
+            for a, (seen, _, is_time_limit) in stepper.ends.items()
+            if is_time_limit and seen is not None
+        )
+        return self._roster.join(stepper.observations or dict(lasts))
 
 
 class JointVecEnv(VecEnv):
@@ -83,7 +80,7 @@ class JointVecEnv(VecEnv):
 
     def __init__(self, env: ParallelEnv | Callable[[], ParallelEnv], n_envs: int = 1) -> None:
         require_count(1, n_envs=n_envs)
-        copies = copies_of(env)
+        copies = separate_envs(env)
         self._first = first = next(copies)
         if not isinstance(first, ParallelEnv):
             raise TypeError(
@@ -96,8 +93,7 @@ class JointVecEnv(VecEnv):
             self._vector = first.make_vector(n_envs)
         else:
             self._vector = Copies([first, *islice(copies, n_envs - 1)], roster)
-        self._returns, self._lengths = np.zeros(n_envs), np.zeros(n_envs, dtype=int)
-        self._history: deque[np.ndarray] = deque(maxlen=_LONGEST_REPLAY)
+        self._returns, self._log = np.zeros(n_envs), bookmarks.EpisodeLog(n_envs)
         observed = spaces.Box(-np.inf, np.inf, (len(roster.agents), roster.width))
         super().__init__(n_envs, observed, spaces.MultiDiscrete(roster.n_actions))
         # Copies of one environment hold equal generators, and would otherwise play the same episodes.
@@ -109,16 +105,12 @@ class JointVecEnv(VecEnv):
         return self._seeds
 
     def reset(self) -> np.ndarray:
-        if self._seeds[0] is None:
-            self._episode_seeds += 1
-        else:
-            self._episode_seeds: np.ndarray = np.array(self._seeds)
+        seeds = self._log.seeds + 1 if self._seeds[0] is None else np.array(self._seeds)
         self._observations = np.array(
-            [self._start(row, self._options[row] or None) for row in range(self.num_envs)]
+            [self._start(row, seed, self._options[row] or None) for row, seed in enumerate(seeds)]
         )
         self._reset_seeds()
         self._reset_options()
-        self._history.clear()
         return self._observations
 
     def step_async(self, actions: np.ndarray) -> None:
@@ -129,50 +121,33 @@ class JointVecEnv(VecEnv):
         self._check("reward", rewards)
         self._check("observation", observations)
         self._returns += rewards
-        self._lengths += 1
-        self._history.append(self._actions)
+        self._log.note_step(self._actions)
         dones = terminated | truncated
         infos: list[dict[str, Any]] = [{} for _ in range(self.num_envs)]
         for row in np.flatnonzero(dones).tolist():
             infos[row] = self._vector.info(row) | {
-                "episode": {"r": float(self._returns[row]), "l": int(self._lengths[row])},
+                "episode": {"r": float(self._returns[row]), "l": int(self._log.lengths[row])},
                 "terminal_observation": observations[row].copy(),
                 "TimeLimit.truncated": bool(truncated[row] and not terminated[row]),
             }
-            self._episode_seeds[row] += 1
-            observations[row] = self._start(row)
-        for _ in range(len(self._history) - self._lengths.max()):
-            self._history.popleft()
+            observations[row] = self._start(row, self._log.seeds[row] + 1)
         self._observations = observations
         return observations, rewards.astype(np.float32), dones, infos
 
     def bookmark(self) -> dict[str, np.ndarray]:
         """The seed and the actions of each episode under way, as plain arrays, for :meth:`replay`."""
-        return {
-            "seeds": self._episode_seeds.copy(),
-            "lengths": self._lengths.copy(),
-            "actions": np.array(self._history),
-            "observations": self._observations.copy(),
-        }
+        return self._log.bookmark(self._observations)
 
     def replay(self, bookmark: Mapping[str, np.ndarray]) -> np.ndarray:
         """Play a bookmark's episodes again, or start new ones if they come out differently; the observations."""
-        seeds, lengths, actions = bookmark["seeds"], bookmark["lengths"], bookmark["actions"]
-        self.reset()
-        # Rows step together, so one whose episode began later plays some other episode until then.
-        for left in range(len(actions), -1, -1):
-            for row in np.flatnonzero(lengths == left).tolist():
-                self._episode_seeds[row] = seeds[row]
-                self._observations[row] = self._start(row)
-            if left:
-                self.step(actions[-left])
-        is_same = np.array_equal(self._observations, bookmark["observations"])
-        return self._observations if is_same else self.reset()
+        self._observations = bookmarks.replay(bookmark, self, self._start)
+        return self._observations
 
-    def _start(self, row: int, options: Any = None) -> np.ndarray:
+    def _start(self, row: int, seed: int, options: Any = None) -> np.ndarray:
         """Every episode has a seed of its own, so that it can be played again without those before it."""
-        self._returns[row] = self._lengths[row] = 0
-        observation = self._vector.reset(row, int(self._episode_seeds[row] % _SEED_LIMIT), options)
+        self._returns[row] = 0
+        self._log.note_start(row, seed)
+        observation = self._vector.reset(row, int(seed % _SEED_LIMIT), options)
         self._check("observation", observation[None], row)
         return observation
 
@@ -181,7 +156,7 @@ class JointVecEnv(VecEnv):
             row = first_row + [is_finite(each) for each in values].index(False)
             raise ValueError(
                 f"The environment's {kind} holds NaN or infinity, in the episode of seed "
-                f"{self._episode_seeds[row] % _SEED_LIMIT}."
+                f"{self._log.seeds[row] % _SEED_LIMIT}."
             )
 
     def close(self) -> None:

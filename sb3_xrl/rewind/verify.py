@@ -4,35 +4,37 @@ from __future__ import annotations
 
 import functools
 import pickle
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
+from sb3_xrl.rewind.pool import EnvPool, State
 from sb3_xrl.rewind.record import Mismatch, Transition, digest_of, follow
 from sb3_xrl.rewind.rng import Seeded
-from sb3_xrl.rewind.snapshots import BatchState
-from sb3_xrl.rollouts.engine import RolloutEngine, State
-from sb3_xrl.rollouts.lanes import as_batch, map_arrays, with_totals
+from sb3_xrl.rewind.snapshots import BatchState, with_totals
+from sb3_xrl.utils import batches
 
 _RELATIVE, _ABSOLUTE = 1e-5, 1e-6
 
 
 class Check(NamedTuple):
-    """Some states of one episode, its record, and the reward components that will be explained."""
+    """Some states of one episode, its record, the reward components that count, and the agents for whom they do."""
 
     states: list[State]
     transitions: list[Transition]
-    components: tuple[str, ...]
+    components: tuple[str, ...] = ()
+    paid: Sequence[int] = ()
 
 
-def find_fault(engine: RolloutEngine, check: Check) -> str | None:
+def find_fault(pool: EnvPool, check: Check) -> str | None:
     """Play each state to the episode's end with the real actions, and say what went wrong, if anything did."""
     try:
         if isinstance(check.states[0].snapshot, BatchState):
-            _check_batch(engine, check)
+            _check_batch(pool, check)
         else:
             for state in check.states:
-                _check_state(engine, state, check.transitions[state.step :])
+                _check_state(pool, state, check.transitions[state.step :])
     except Mismatch as mismatch:
         return str(mismatch)
     except Exception as error:  # a copy that lacks part of its state can fail in any way
@@ -40,27 +42,29 @@ def find_fault(engine: RolloutEngine, check: Check) -> str | None:
     return None
 
 
-def _check_state(engine: RolloutEngine, state: State, future: list[Transition]) -> None:
-    simulation, twin = engine.restore(state, 0)[0], engine.restore(state, 1)[0]
+def _check_state(pool: EnvPool, state: State, future: list[Transition]) -> None:
+    simulation, twin = (pool.restore(state, lane).simulation for lane in range(2))
     if digest_of(simulation) != state.digest:
         raise Mismatch("it gave other observations")
     # If copies share any state, as they would through a class attribute or a handle, this spoils the other.
-    follow(twin, future[:2], engine.bench.global_rngs)
-    follow(simulation, future, engine.bench.global_rngs)
+    follow(twin, future[:2], pool.global_rngs)
+    follow(simulation, future, pool.global_rngs)
 
 
-def _check_batch(engine: RolloutEngine, check: Check) -> None:
+def _check_batch(pool: EnvPool, check: Check) -> None:
     """To within rounding, since arrays of another length may be summed in another order."""
-    transitions, names, ids = check.transitions, check.components, engine.batch_maker.possible_agents
+    transitions, names, ids = check.transitions, check.components, pool.batch_maker.possible_agents
     agents, last = range(len(ids)), len(transitions) - 1
     actions = [np.array([step.actions[agent] for step in transitions]) for agent in agents]
     rewards = np.array([[_paid(step, agent, names) for agent in agents] for step in transitions])
     allowed = _ABSOLUTE + _RELATIVE * np.abs(rewards)
-    allowed[:, [agent not in engine.team.paid for agent in agents], 1:] = np.inf
+    allowed[:, [agent not in check.paid for agent in agents], 1:] = np.inf
     later = [step.observations or {} for step in transitions[:-1]]
-    seen = [as_batch([observations[agent] for observations in later]) for agent in agents] if later else []
+    seen = (
+        [batches.stack([observations[agent] for observations in later]) for agent in agents] if later else []
+    )
     rngs = Seeded([state.snapshot.rng for state in check.states], pickle.loads)
-    batch = engine.make_batch(check.states, rngs, np.ones((len(rngs), len(ids)), dtype=bool))
+    batch = pool.make_batch(check.states, rngs, np.zeros((len(rngs), len(ids)), dtype=bool))
     steps = np.array([state.step for state in check.states])
     while True:
         parts, done = batch.step({name: actions[agent][steps] for agent, name in enumerate(ids)})
@@ -78,7 +82,7 @@ def _check_batch(engine: RolloutEngine, check: Check) -> None:
             batch.keep(staying)
         steps, found = steps[staying], batch.observe()
         for name, real in zip(ids, seen, strict=True):
-            map_arrays(functools.partial(_require_seen, steps), found[name], real)
+            batches.each(functools.partial(_require_seen, steps), found[name], real)
         steps = steps + 1
 
 

@@ -11,6 +11,7 @@ from gymnasium.utils import EzPickle
 from gymnasium.wrappers import TransformReward
 from stable_baselines3.common.monitor import Monitor
 
+from sb3_xrl.agents.stepping import vectorized
 from sb3_xrl.rewind.in_place import used_in_place
 
 
@@ -33,7 +34,7 @@ def test_later_settings_and_closures_hold_in_the_loan_and_everything_is_undone()
     world = Counter()
     world.stride = 7
     env = TransformReward(world, lambda _: world.counts[0])
-    with used_in_place(env) as rewind:
+    with used_in_place(vectorized(env)) as rewind:
         assert [env.step(0)[1] for _ in range(2)] == [7, 14]
         rewind()
         assert env.step(0)[1] == 7
@@ -50,7 +51,7 @@ def test_functions_that_hold_a_part_of_the_environment_see_it_move():
     world = Counter()
     world.car = car = Car(np.zeros(1), deque([1], maxlen=2))
     world.lock, world.dice = threading.Lock(), random.Random(0)
-    with used_in_place(world):
+    with used_in_place(vectorized(world)):
         world.car.speed += 2
         assert car.speed == 2
         car.log.extend([2, 3])
@@ -58,14 +59,15 @@ def test_functions_that_hold_a_part_of_the_environment_see_it_move():
     assert (car.speed, list(car.log), hasattr(world, "extra"), world.dice.random()) == (0, [1], False, roll)
 
 
-def test_an_environment_with_state_in_c_is_used_but_its_monitor_is_spared(tmp_path):
+@pytest.mark.parametrize("can_be_copied", [True, False])
+def test_state_in_c_gets_a_stand_in_or_is_used_but_its_monitor_is_spared(can_be_copied, tmp_path):
     world = Counter()
-    world.ticks = itertools.count()
+    world.ticks = itertools.count() if can_be_copied else (tick for tick in ())
     env = Monitor(world, str(tmp_path / "log"))
-    with used_in_place(env):
-        env.reset()
-        assert env.step(0)[0] == 1
-    assert (world.counts, env.get_episode_lengths()) == ([1], [])
+    with used_in_place(venv := vectorized(env)):
+        venv.reset()
+        assert venv.step([0])[3][0]["terminal_observation"] == 1
+    assert (world.counts, env.get_episode_lengths()) == ([int(not can_be_copied)], [])
     assert len((tmp_path / "log.monitor.csv").read_text().splitlines()) == 2
 
 
@@ -77,7 +79,7 @@ def test_a_drawn_environment_in_mid_episode_goes_on_as_its_twin(name):
     for each in (env, twin):
         each.reset(seed=1)
         each.render()
-    with used_in_place(env):
+    with used_in_place(vectorized(env)):
         env.reset(seed=2)
         env.step(0)
         env.render()

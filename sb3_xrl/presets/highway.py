@@ -1,4 +1,4 @@
-"""Reward components of highway-env's highway, merge, roundabout and intersection, and of the fast road.
+"""highway-env and the fast road. Rewards are known for highway, merge, roundabout and intersection.
 
 These environments report raw features in ``info["rewards"]``: a collision is +1, and being on the road is a
 multiplier. The functions here weight and normalise them as each environment does, so the parts sum to the
@@ -8,11 +8,14 @@ is the ``survival`` component, and it is zero while ``normalize_reward`` is off.
 
 from collections.abc import Callable, Mapping
 from functools import partial
-from typing import Any, NamedTuple
+from types import SimpleNamespace
+from typing import Any
 
 import gymnasium as gym
+import numpy as np
 
-from sb3_xrl.rewards.contract import Preset, Step
+from sb3_xrl.presets.preset import Preset, RewardSplit
+from sb3_xrl.utils.attributes import attribute, has_attribute
 
 Features = Mapping[str, float]
 Config = Mapping[str, Any]
@@ -86,34 +89,38 @@ def _intersection_components(features: Features, config: Config) -> dict[str, fl
     }
 
 
-class _Reward(NamedTuple):
-    names: tuple[str, ...]
-    components: Callable[[Features, Config], dict[str, float]]
+def _split(components: Callable[[Features, Config], dict[str, float]], step: Any) -> dict[str, float]:
+    # The configuration is read at each step, as the environment reads it.
+    parts = components(step.info["rewards"], step.env.unwrapped.config)
+    return {name: float(value) for name, value in parts.items()}
 
 
 HIGHWAY_COMPONENT_NAMES = ("speed", "right_lane", "crash", "survival")
 
-_HIGHWAY = _Reward(HIGHWAY_COMPONENT_NAMES, highway_components)
-_INTERSECTION = _Reward(("speed", "arrival", "crash", "survival"), _intersection_components)
+_HIGHWAY = RewardSplit(HIGHWAY_COMPONENT_NAMES, partial(_split, highway_components))
+_INTERSECTION = RewardSplit(
+    ("speed", "arrival", "crash", "survival"), partial(_split, _intersection_components)
+)
 _REWARDS = {
     "sb3_xrl.envs.highway.env.FastHighwayEnv": _HIGHWAY,
     "highway_env.envs.highway_env.HighwayEnv": _HIGHWAY,
     "highway_env.envs.intersection_env.IntersectionEnv": _INTERSECTION,
-    "highway_env.envs.merge_env.MergeEnv": _Reward(
+    "highway_env.envs.merge_env.MergeEnv": RewardSplit(
         ("speed", "right_lane", "lane_change_request", "slow_merging_traffic", "crash", "survival"),
-        _merge_components,
+        partial(_split, _merge_components),
     ),
-    "highway_env.envs.roundabout_env.RoundaboutEnv": _Reward(
-        ("target_speed", "lane_change_request", "crash", "survival"), _roundabout_components
+    "highway_env.envs.roundabout_env.RoundaboutEnv": RewardSplit(
+        ("target_speed", "lane_change_request", "crash", "survival"), partial(_split, _roundabout_components)
     ),
 }
 _REWARD_METHODS = frozenset({"_reward", "_rewards", "_agent_reward", "_agent_rewards"})
 
 
-def _known_reward(env: gym.Env) -> _Reward | None:
-    for cls in type(env.unwrapped).__mro__:
+def _components(env: Any) -> RewardSplit | None:
+    for cls in type(env).__mro__:
         if reward := _REWARDS.get(f"{cls.__module__}.{cls.__qualname__}"):
-            return reward
+            # With several drivers, intersection averages their features, which hides who has arrived.
+            return None if reward is _INTERSECTION and env.config["controlled_vehicles"] != 1 else reward
         # A subclass with a reward of its own, such as exit-v0, is not what its parent's formula describes.
         if not _REWARD_METHODS.isdisjoint(vars(cls)):
             return None
@@ -121,27 +128,67 @@ def _known_reward(env: gym.Env) -> _Reward | None:
 
 
 def is_highway(env: gym.Env) -> bool:
-    """Whether ``env`` is the straight highway, stock or fast, with its reward features unchanged.
-
-    :param env: any environment, wrapped or not
-    """
-    return _known_reward(env) is _HIGHWAY
+    """Whether ``env`` is the straight highway, stock or fast, with its reward features unchanged."""
+    return _components(env.unwrapped) is _HIGHWAY
 
 
-def _split(components: Callable[[Features, Config], dict[str, float]], step: Step) -> dict[str, float]:
-    # The configuration is read at each step, as the environment reads it.
-    road: Any = step.env.unwrapped
-    return {name: float(value) for name, value in components(step.info["rewards"], road.config).items()}
+def _matches(env: Any) -> bool:
+    config = attribute(env, "config") if has_attribute(env, "get_available_actions") else None
+    return isinstance(config, dict) and "policy_frequency" in config
 
 
-def highway_preset(env: gym.Env) -> Preset | None:
-    """The components of a highway-env task or of the fast road, or ``None`` for any other environment.
+def _action_names(env: Any) -> list[str] | None:
+    actions = getattr(getattr(env, "action_type", None), "actions", None)
+    return [actions[index] for index in sorted(actions)] if isinstance(actions, dict) else None
 
-    :param env: any environment, wrapped or not
-    """
-    reward = _known_reward(env)
-    road: Any = env.unwrapped
-    # With several drivers, intersection averages their features, which hides who has arrived.
-    if reward is None or (reward is _INTERSECTION and road.config["controlled_vehicles"] != 1):
-        return None
-    return Preset(reward.names, partial(_split, reward.components))
+
+def _mask_reader(venv: Any) -> Callable[[], np.ndarray] | None:
+    def read() -> np.ndarray:
+        available = np.zeros((venv.num_envs, venv.action_space.n), dtype=bool)
+        for row, actions in zip(available, venv.env_method("get_available_actions"), strict=True):
+            row[actions] = True
+        return available
+
+    return read if attribute(venv, "config").get("action", {}).get("type") == "DiscreteMetaAction" else None
+
+
+def _render(env: Any) -> Any:
+    frame, viewer = env.render(), getattr(env.unwrapped, "viewer", None)
+    if viewer is not None and not viewer.enabled:
+        viewer.enabled = True  # highway-env switches it off under SDL_VIDEODRIVER=dummy, where it works
+        frame = env.render()
+    return frame
+
+
+def _frame_hooks(env: Any, capture: Callable[[], None]) -> dict[str, Any]:
+    users_recorder = env._record_video_wrapper
+
+    def capture_for_both() -> None:
+        capture()
+        if users_recorder is not None:
+            users_recorder._capture_frame()
+
+    return {
+        "_record_video_wrapper": SimpleNamespace(_capture_frame=capture_for_both),
+        "enable_auto_render": True,
+    }
+
+
+def _skip_frames(env: Any) -> None:
+    if getattr(env, "enable_auto_render", False):
+        env.enable_auto_render = False
+
+
+PRESETS = {
+    "highway_env": Preset(
+        matches=_matches,
+        registers_ids=True,
+        components=_components,
+        action_names=_action_names,
+        mask_reader=_mask_reader,
+        step_rate=lambda venv: attribute(venv, "config")["policy_frequency"],  # render_fps is twice that
+        render=_render,
+        frame_hooks=_frame_hooks,
+        skip_frames=_skip_frames,
+    )
+}

@@ -1,0 +1,39 @@
+"""Gymnasium's Box2D tasks. In ``render()``, LunarLander ages its exhaust and BipedalWalker sweeps its lidar."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from sb3_xrl.presets.preset import Preset
+from sb3_xrl.utils.attributes import has_attribute
+
+
+class _LatestParticle(list):
+    """A new particle ends the one before. Undrawn ones would never expire, and slow the physics down."""
+
+    def append(self, particle: Any) -> None:
+        for earlier in self:
+            earlier.ttl = -1
+        super().append(particle)
+
+
+def _keep_exhaust_in(kind: type[list], venv: Any, lanes: Sequence[int]) -> None:
+    for lane in lanes:
+        venv.env_method("_clean_particles", True, indices=[lane])
+        venv.env_method("set_wrapper_attr", "particles", kind(), indices=[lane])
+
+
+def _aim_lidar(venv: Any, lanes: Sequence[int], step: int) -> None:
+    venv.env_method("set_wrapper_attr", "lidar_render", step % 100, indices=lanes)  # a sweep is 100 frames
+
+
+PRESETS = {
+    "gymnasium.envs.box2d.lunar_lander": Preset(
+        matches=lambda env: has_attribute(env, "_clean_particles"),
+        lead_in=7,  # a particle's life of at most 1 falls by 0.15 a frame
+        pause=lambda venv, lanes: _keep_exhaust_in(_LatestParticle, venv, lanes),
+        resume=lambda venv, lanes, step: _keep_exhaust_in(list, venv, lanes),
+    ),
+    "gymnasium.envs.box2d.bipedal_walker": Preset(
+        matches=lambda env: has_attribute(env, "_generate_clouds"), resume=_aim_lidar
+    ),
+}

@@ -1,0 +1,101 @@
+"""One episode, recorded so that any of its states can be returned to."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+from sb3_xrl.rewind.pool import EnvPool, State
+from sb3_xrl.rewind.record import Mismatch, Start, Transition, record_step
+from sb3_xrl.rewind.simulation import Simulation, copy_data
+from sb3_xrl.rewind.snapshots import Replayed, RestoreFallback, RestoreMethod, take_snapshot
+from sb3_xrl.rewind.verify import Check, find_fault
+
+_STATES_PER_CHECK = 8
+
+
+class Recording:
+    """How an episode began, its actions, and a digest of each step. Step the simulation through :meth:`step`.
+
+    :param is_for_batch: keep each step's numbers too, as a batch is compared with those
+    """
+
+    def __init__(
+        self, pool: EnvPool, simulation: Simulation, start: Start, is_for_batch: bool = False
+    ) -> None:
+        self.pool, self.simulation, self.start, self._is_for_batch = pool, simulation, start, is_for_batch
+        self.transitions: list[Transition] = []
+
+    @classmethod
+    def begin(
+        cls,
+        pool: EnvPool,
+        seed: int,
+        options: dict | None = None,
+        is_for_batch: bool = False,
+        simulation: Simulation | None = None,
+    ) -> Recording:
+        """Reset a new environment, with every generator seeded. It is good until the next recording begins.
+
+        :param simulation: one to reset in place of a new one
+        """
+        pool.global_rngs.reseed_all(seed)
+        start = Start(seed, copy.deepcopy(options), scramble=True)
+        simulation = simulation or start.prepare(pool.source, pool.slots["recording"])
+        return cls(pool, simulation, start.record(simulation, pool.global_rngs)[0], is_for_batch)
+
+    def step(self, actions: dict[int, Any]) -> Any:
+        """Take a step, and return the environment's own answer."""
+        global_rngs = None if self._is_for_batch else self.pool.global_rngs
+        transition, outcome = record_step(self.simulation, actions, global_rngs)
+        self.transitions.append(transition)
+        return outcome
+
+    def state(self, method: RestoreMethod, memory: Any = None) -> State:
+        """The present state. It is unverified until :meth:`verify` has seen the steps after it."""
+        return self._state(len(self.transitions), self.simulation, method, memory)
+
+    def at(self, step: int, fallback: RestoreFallback | None = None, memory: Any = None) -> State:
+        """An earlier state, by the fastest method that reproduces the rest of the record."""
+
+        def attempt(method: RestoreMethod) -> State:
+            if method.name == "batch" and not self._is_for_batch:
+                raise Mismatch("the episode was not recorded for a batch")
+            replayed = self._state(step, self.simulation, RestoreMethod("replay"), None)
+            state = self._state(step, self.pool.restore(replayed, "at").simulation, method, memory)
+            self.verify([state])
+            return state
+
+        fastest = "batch" if self._is_for_batch else "snapshot"
+        return (fallback or RestoreFallback(self.simulation, fastest)).first_that_works(attempt)
+
+    def verify(
+        self,
+        states: list[State],
+        components: tuple[str, ...] = (),
+        paid: Sequence[int] = (),
+        run_all: Callable[[list[Check]], Iterable[str | None]] | None = None,
+    ) -> None:
+        """Raise ``Mismatch`` unless each state, given the recorded actions, goes on as the record does.
+
+        :param run_all: runs ``find_fault`` on each check, perhaps in other processes
+        """
+        size = len(states) if self._is_for_batch else _STATES_PER_CHECK
+        checks = [
+            Check(states[i : i + size], self.transitions, components, paid)
+            for i in range(0, len(states), size)
+        ]
+        for fault in list(run_all(checks)) if run_all else (find_fault(self.pool, check) for check in checks):
+            if fault is not None:
+                raise Mismatch(fault)
+
+    def _state(self, step: int, simulation: Simulation, method: RestoreMethod, memory: Any) -> State:
+        is_replay = method.name == "replay"
+        snapshot = (
+            Replayed(self.start, self.transitions, step)
+            if is_replay
+            else take_snapshot(method.name, simulation)
+        )
+        digest = self.transitions[step - 1].digest if step else self.start.digest
+        return State(snapshot, step, digest, method.is_lean, copy_data(memory))

@@ -1,0 +1,312 @@
+"""New environments that are like the user's, or one clear error."""
+
+from __future__ import annotations
+
+import copy
+import functools
+import gc
+import types
+from collections import deque
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from typing import Any
+
+import gymnasium as gym
+from gymnasium.envs.registration import load_env_creator
+from gymnasium.utils import EzPickle
+from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv
+
+from sb3_xrl.rewind import rng
+from sb3_xrl.rewind.capture import CannotCapture, Capture
+from sb3_xrl.rewind.compare import Missing, Path, describe, differences, find, fingerprint, outline
+from sb3_xrl.rewind.graph import CACHED_FUNCTION, attributes, kind_of, named_globals, parts, walk
+from sb3_xrl.rewind.simulation import simulate
+from sb3_xrl.utils.caching import cached_by_class
+from sb3_xrl.utils.signals import keep_sigterm
+from sb3_xrl.utils.wrappers import ENVIRONMENTS, layers
+
+_TRIAL_STEPS = 2
+SAME_TWICE = "The function gave the same environment twice. It must make a new one each time."
+USE_A_FUNCTION = "Pass a function that makes the environment with all its settings, as in lambda: MyEnv(...)."
+
+
+@dataclass
+class Slot:
+    """What one use of an environment leaves for the next.
+
+    :param shells: environment objects to be filled again
+    :param kept: an environment to write snapshots into
+    :param built: the latest environment that had to be built
+    """
+
+    shells: dict[Any, Any] = field(default_factory=dict)
+    kept: Any = None
+    built: Any = None
+
+    def release(self) -> None:
+        for env in (self.built, self.kept, *self.shells.values()):
+            _forget(env)
+
+
+@dataclass(frozen=True)
+class EnvSource:
+    """Makes new environments. They are never closed: closing one of mpe2's would quit pygame for the user's too.
+
+    :param capture: of the whole environment, or with ``build`` of the wrappers around its core
+    :param build: makes what ``capture`` lacks
+    """
+
+    capture: Capture | None
+    build: Callable[[], Any] | None
+
+    @classmethod
+    def of(cls, env: Any) -> EnvSource:
+        """Environments that are as ``env`` is at this moment.
+
+        An instance is copied. If it cannot be, its core is built again from its arguments, and must equal it.
+
+        :param env: a Gymnasium or PettingZoo environment, a VecEnv, or a function that makes one of the first two
+        """
+        if isinstance(env, VecEnv):
+            return cls.of(_one_of(env))
+        if not isinstance(env, ENVIRONMENTS):
+            if not callable(env):
+                raise TypeError(f"Expected an environment, or a function that makes one; got {env!r}.")
+            return cls(None, env)
+        _refuse_links_to(env)
+        try:
+            return cls.copying(env)
+        except CannotCapture as fault:
+            source = cls._rebuilding(env, fault)
+        if changed := source.own_chance | changed_settings(env, source, None):
+            raise _refusal(env, changed)
+        return source
+
+    def updated(self, live: Any, options: dict | None, is_strict: bool = True) -> EnvSource:
+        """A source whose environments have all that has changed in ``live``, which is like one of this source's.
+
+        :param options: for the ``reset`` of a trial
+        :param is_strict: if false, a change that cannot be had is left for the caller to find
+        """
+        _refuse_links_to(live)
+        is_function = self.capture is None
+        if is_function and not changed_settings(live, self, options):
+            return self
+        with suppress(CannotCapture):
+            # What differs between a function's environments may be a handle, whose state a copy would share.
+            if not (is_function and self.own_chance):
+                return self.copying(live)
+        if is_strict and (changed := changed_settings(live, self, options)):
+            raise _refusal(live, changed)
+        return self
+
+    @classmethod
+    def copying(cls, env: Any) -> EnvSource:
+        """Copies of an instance; raises ``CannotCapture``."""
+        return cls(Capture(env, trust_hooks=True), None)
+
+    @classmethod
+    def _rebuilding(cls, env: Any, fault: CannotCapture) -> EnvSource:
+        core, spec = env.unwrapped, getattr(env.unwrapped, "spec", None)
+        with suppress(CannotCapture):
+            wrappers = Capture(env, trust_hooks=True, links={id(core): "core"})
+            if isinstance(core, EzPickle):
+                return cls(
+                    wrappers,
+                    functools.partial(_build, type(core), core._ezpickle_args, core._ezpickle_kwargs, spec),
+                )
+            if isinstance(core, gym.Env) and spec is not None and spec.entry_point is not None:
+                maker = spec.entry_point if callable(spec.entry_point) else load_env_creator(spec.entry_point)
+                return cls(wrappers, functools.partial(_build, maker, (), spec.kwargs, spec))
+        raise ValueError(f"{env} cannot be copied ({fault}). {USE_A_FUNCTION}") from fault
+
+    @functools.cached_property
+    def own_chance(self) -> set[Path]:
+        """Where two built environments differ from each other even after the same reset and steps."""
+        if self.build is None:
+            return set()
+        with rng.kept_global_random_state(), _two_slots() as slots:
+            envs = [self.new(slot) for slot in slots]
+            try:
+                for env in envs:
+                    _try_out(env, None)
+            except Exception:  # its reset may need options
+                envs = [self.new(slot) for slot in slots]
+            return differences(*envs)
+
+    def new(self, slot: Slot | None = None) -> Any:
+        """A new environment, which with a slot is good until that is used again."""
+        keep_sigterm()
+        slot = slot or Slot()
+        if self.build is not None:
+            _forget(slot.built)
+            env = slot.built = self.build()
+        if self.capture is not None:
+            env = self.capture.restore(slot.shells, lambda _: slot.built)[0]
+        for layer in layers(env):
+            if getattr(layer, "__dict__", {}).get("render_mode") == "human":
+                layer.render_mode = "rgb_array"
+        return env
+
+
+def changed_settings(live: Any, source: EnvSource, options: dict | None) -> set[Path]:
+    """Where an environment differs from the source's, in more than what its episodes have left behind.
+
+    That is tried out: one new environment is given the values that differ, and it and another play a few steps.
+    What a reset or a step overwrites was no setting.
+    """
+    with rng.GlobalRngs(rng.code_of(live)).kept(), _two_slots() as slots:
+        given = source.new(slots[0])
+        if given.unwrapped is live.unwrapped:
+            raise ValueError(SAME_TWICE)
+        if not (changed := differences(live, given)) or not (changed := changed - source.own_chance):
+            return changed
+        plain, left_out = source.new(slots[1]), _give(given, live, changed, source.own_chance)
+        _try_out(plain, options)
+        with suppress(Exception):  # with values that do not fit together it may fail in any way
+            _try_out(given, options)
+            changed = differences(given, plain) - source.own_chance
+            changed |= {path for path in left_out if not _is_trace(find(live, path), find(plain, path))}
+        return changed
+
+
+def rebuilt_fingerprint(env: Any) -> dict[Path, Any]:
+    """Of an instance that cannot be copied, whatever its episode: a new one's with its edits, after a seeded start."""
+    source = EnvSource._rebuilding(env, CannotCapture("it holds compiled state"))
+    with rng.GlobalRngs(rng.code_of(env)).kept():
+        _give(new := source.new(), env, changed_settings(env, source, None), source.own_chance)
+        _try_out(new, None)
+    return {path: each for path, each in fingerprint(new).items() if path not in source.own_chance}
+
+
+@contextmanager
+def _two_slots() -> Iterator[tuple[Slot, Slot]]:
+    yield (slots := (Slot(), Slot()))
+    for slot in slots:
+        slot.release()
+
+
+def _refusal(env: Any, changed: set[Path]) -> ValueError:
+    return ValueError(
+        f"{env} cannot be copied, and a new one differs from it in {describe(changed)}. {USE_A_FUNCTION} "
+        "If an episode left that behind, start from an environment that has played none."
+    )
+
+
+def _give(env: Any, live: Any, paths: set[Path], kept: set[Path]) -> set[Path]:
+    """Put copies of the live environment's values in their places; return the paths at which that cannot be done.
+
+    The largest part around each is replaced. Writing into a smaller one would reach whatever else holds it.
+
+    :param kept: what must not be given, as it may be a handle to the live environment's state
+    """
+    links = {id(layer): place for place, layer in enumerate(layers(live))}
+
+    @functools.cache
+    def can_replace(path: Path) -> bool:
+        holder, value = find(env, path[:-1]), find(live, path)
+        is_mutable = isinstance(holder, dict | list | deque) or path[-1] in attributes(holder) | attributes(
+            find(live, path[:-1])
+        )
+        if any(other[: len(path)] == path for other in kept):
+            return False
+        with suppress(CannotCapture):
+            return (
+                id(value) not in links and is_mutable and bool(Capture(value, trust_hooks=True, links=links))
+            )
+        return False
+
+    found = {
+        path: next((path[:n] for n in range(1, len(path) + 1) if can_replace(path[:n])), ()) for path in paths
+    }
+    places = sorted(set(found.values()) - {()}, key=str)
+    # Copied together, so that what was shared stays shared.
+    capture = Capture([find(live, path) for path in places], trust_hooks=True, links=links)
+    for path, value in zip(places, capture.restore(None, layers(env).__getitem__)[0], strict=True):
+        holder, key = find(env, path[:-1]), path[-1]
+        is_container = isinstance(holder, dict | list | deque)
+        if isinstance(value, Missing):
+            holder.pop(key, None) if is_container else object.__delattr__(holder, key)
+        else:
+            holder.__setitem__(key, value) if is_container else object.__setattr__(holder, key, value)
+    return {path for path, place in found.items() if not place}
+
+
+def _is_trace(own: Any, other: Any) -> bool:
+    """Of what cannot be copied: whether an episode makes the like, as it does a list of Box2D's bodies."""
+    if isinstance(own, list):
+        return isinstance(other, list) or any(kind_of(type(part)) == "drawing" for part in own)
+    return outline(own) == outline(other)
+
+
+def _try_out(env: Any, options: dict | None) -> None:
+    rng.GlobalRngs(rng.code_of(env)).reseed_all(0)
+    rng.reseed_each(rng.own_generators(env), 0)
+    simulation = simulate(env)
+    simulation.reset(0, copy.deepcopy(options))
+    for _ in range(_TRIAL_STEPS * len(simulation.ids)):
+        if not simulation.is_over:
+            simulation.step({agent: simulation.any_action(agent) for agent in simulation.due})
+    try_to_draw(env)
+
+
+def try_to_draw(env: Any) -> None:
+    """Let ``render()`` leave its traces on a scratch environment, as it may have on the user's."""
+    if getattr(env.unwrapped, "render_mode", None) == "rgb_array":
+        with suppress(Exception):  # then it has not drawn for the user either
+            env.render()
+
+
+def _refuse_links_to(env: Any) -> None:
+    """A closure is copied with the environment, but a global variable goes on naming the original."""
+    own = set(map(id, layers(env)))
+    for holder in walk([env]):
+        for key, value in parts(holder).items():
+            named = named_globals(value) if type(value) is types.FunctionType else []
+            if named and any(id(part) in own for part in walk(named, in_code=True)):
+                raise ValueError(
+                    f"The environment's {key!r} reaches the live environment through a global variable, so in a "
+                    f"copy it would read the wrong one. Make both inside a function. {USE_A_FUNCTION}"
+                )
+
+
+def _one_of(venv: VecEnv) -> Any:
+    base: Any = venv.unwrapped
+    if isinstance(base, DummyVecEnv):
+        return base.envs[0]
+    if hasattr(base, "single_env"):
+        return base.single_env()
+    raise ValueError(f"The environments inside a {type(base).__name__} cannot be copied. {USE_A_FUNCTION}")
+
+
+def _build(maker: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any], spec: Any) -> Any:
+    # A constructor may keep its arguments, and an episode write into them.
+    args, kwargs = Capture((args, kwargs), trust_hooks=True).restore()[0]
+    core = maker(*args, **kwargs).unwrapped
+    if spec is not None:
+        core.spec = spec
+    return core
+
+
+def _forget(env: Any) -> None:
+    """Take an environment out of the caches on its methods, as PettingZoo advises for spaces. They would keep it."""
+    for layer in [] if env is None else layers(env):
+        for cache in _method_caches(type(layer)):
+            for key in [key for key in cache if key is layer or (type(key) is tuple and key[:1] == (layer,))]:
+                del cache[key]
+
+
+@cached_by_class
+def _method_caches(cls: Any) -> list[dict[Any, Any]]:
+    """The dicts behind those that have no size limit. Clearing them would renew the user's spaces too."""
+    methods = [
+        each for base in cls.__mro__ for each in vars(base).values() if isinstance(each, CACHED_FUNCTION)
+    ]
+    return [
+        part
+        for method in methods
+        if method.cache_parameters()["maxsize"] is None
+        for part in gc.get_referents(method)
+        if type(part) is dict and part is not vars(method)
+    ]
