@@ -11,6 +11,7 @@ import argparse
 import statistics
 import time
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import torch as th
@@ -19,6 +20,7 @@ from team_training import make_world, train
 
 from sb3_xrl import ShapleyExplainer, train_team
 from sb3_xrl.marl.sqddpg import SQDDPG
+from sb3_xrl.shapley.team import Team
 
 M = 16
 TEAMS = {"paper": SQDDPG, "tuned": SQDDPG, "PPO": PPO}
@@ -92,15 +94,18 @@ def compare(name, n_episodes):
         estimate, slow = timed(algorithm_1, make_world("chase"), model, seed)
         credit = explain(seed)
         fast = statistics.median(timed(explain, seed)[1] for _ in range(5))
+        with mock.patch.object(Team, "play_batch", return_value=None):
+            general = statistics.median(timed(explain, seed)[1] for _ in range(5))
         assert (credit.exact, credit.restore, credit.values.shape) == (True, "batch", estimate.shape)
         error = np.linalg.norm(estimate - credit.values) / np.linalg.norm(credit.values)
         print(
             f"  seed {seed}, {len(estimate)} steps: Algorithm 1 {slow:.2f} s with relative error {error:.2f}, "
             f"exact {1000 * fast:.1f} ms, {slow / fast:.0f}x"
         )
-        times.append((slow, fast))
-    slow, fast = np.mean(times, axis=0)
+        times.append((slow, fast, general))
+    slow, fast, general = np.mean(times, axis=0)
     print(f"  mean: Algorithm 1 {slow:.2f} s, exact {1000 * fast:.1f} ms, {slow / fast:.0f}x")
+    print(f"  through the general rollout loop it takes {general / fast:.2f}x as long")
 
 
 def main():

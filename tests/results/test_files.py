@@ -67,6 +67,25 @@ def test_what_format_2_added_opens_whole():
     assert critic.explain(STATES).q_values == pytest.approx(expected, abs=1e-5)
 
 
+def test_a_model_and_its_buffer_of_format_2_explain_as_they_did_and_train_on():
+    newer = STORED.with_name("format_2")
+    model = RDDQN.load(newer / "rddqn.zip", mine())
+    assert model.explain(STATES).q_values == pytest.approx(
+        load(newer / "rddqn_explanation.npz").q_values, abs=1e-5
+    )
+    model.load_replay_buffer(newer / "buffer.pkl")
+    updates = model._n_updates
+    assert model.replay_buffer.size() == 60
+    assert model.learn(8, reset_num_timesteps=False)._n_updates == updates + 2
+
+
+def test_what_format_3_added_opens_whole():
+    trust = load(STORED.with_name("format_3") / "faithfulness.npz")
+    assert trust.n_contrasts_unmet == 28
+    assert trust.return_size == pytest.approx([10**0.5] * 3, abs=0.25)  # the returns are N(3, 1)
+    assert trust.flagged == trust.components
+
+
 def test_a_stored_model_trains_on_with_its_own_target_interval():
     model = RDDQN.load(STORED / "rddqn.zip", mine()).learn(8)
     assert model.target_update_interval == 10_000
