@@ -58,7 +58,7 @@ def is_refused(model, env_id):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seed", type=int, default=2)
+    parser.add_argument("--seed", type=int, default=4)
     seed, refused, zips = parser.parse_args().seed, Counter(), Counter()
     for env_id, algorithms in TASKS.items():
         for algorithm in algorithms:

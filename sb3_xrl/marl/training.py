@@ -18,7 +18,7 @@ from stable_baselines3.common.vec_env import VecEnv, VecMonitor
 from sb3_xrl.marl.fixed_agents import FixedAgents
 from sb3_xrl.marl.vec_env import TeamVecEnv
 from sb3_xrl.rewind.rng import kept_global_random_state
-from sb3_xrl.rewind.separate import separate_envs
+from sb3_xrl.rewind.source import separate_envs
 from sb3_xrl.utils.checks import require_count
 from sb3_xrl.utils.extras import require
 

@@ -20,10 +20,11 @@ def _load_data(data: Any, saved: Any) -> None:
     mujoco.mj_copyData(data, data.model, saved)
 
 
-def _save_model(model: Any) -> dict[str, np.ndarray]:
+def _save_model(model: Any) -> dict[str, Any]:
     """What an episode may write into, as domain randomisation does. Meshes and textures are too large to count."""
     parts = {"": model, "opt.": model.opt}
-    return {
+    options = {name: getattr(model.opt, name) for name in dir(model.opt) if not name.startswith("_")}
+    return {f"opt.{name}": each for name, each in options.items() if isinstance(each, int | float)} | {
         prefix + name: value.copy()
         for prefix, part in parts.items()
         for name in dir(part)
@@ -33,9 +34,13 @@ def _save_model(model: Any) -> dict[str, np.ndarray]:
     }
 
 
-def _load_model(model: Any, saved: dict[str, np.ndarray]) -> None:
+def _load_model(model: Any, saved: dict[str, Any]) -> None:
     for name, value in saved.items():
-        getattr(model.opt if name.startswith("opt.") else model, name.removeprefix("opt."))[...] = value
+        holder, name = model.opt if name.startswith("opt.") else model, name.removeprefix("opt.")
+        if isinstance(value, np.ndarray):
+            getattr(holder, name)[...] = value
+        else:
+            setattr(holder, name, value)
 
 
 def _has_default_camera(env: Any) -> bool:

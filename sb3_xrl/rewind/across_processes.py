@@ -16,7 +16,9 @@ from contextlib import suppress
 from typing import Any
 
 import numpy as np
+from gymnasium import wrappers
 from gymnasium.utils import EzPickle
+from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecEnv
 
 from sb3_xrl.rewind.capture import reduce_view
@@ -35,9 +37,15 @@ from sb3_xrl.rewind.surfaces import Picture, is_surface
 from sb3_xrl.utils.wrappers import layers
 
 _IMMUTABLE = (tuple, frozenset, types.MethodType, functools.partial)
-# Monitors' clocks; infos, into which highway-env puts a random action; what Gymnasium's checker saw first.
-_NO_SETTINGS = {"t_start", "episode_start_time", "reset_infos", "_previous_data"}
 _STATISTICS = ("obs_rms", "ret_rms", "return_rms")
+# These wrappers hold only what episodes gave them, and clocks.
+_RECORDERS = (
+    Monitor,
+    wrappers.RecordEpisodeStatistics,
+    wrappers.PassiveEnvChecker,
+    wrappers.FrameStackObservation,
+)
+_VEC_RECORDS = ("buf_", "actions", "reset_infos")
 
 
 class Anchors:
@@ -86,19 +94,27 @@ def settings_of(env: VecEnv, is_seeded: bool) -> dict[Path, Any]:
     """
     if isinstance(base := env.unwrapped, SubprocVecEnv):
         specs = base.get_attr("spec", [0])
-        found = fingerprint({"spec": specs[0] and {"id": specs[0].id, **specs[0].kwargs}})
+        found = fingerprint({"spec": specs[0] and {"id": specs[0].id, **specs[0].kwargs}}, _is_record)
     elif is_seeded:
-        found = fingerprint(base)
+        found = fingerprint(base, _is_record)
     elif can_be_restored(env):
         with kept_global_random_state(), used_in_place(env):
             seed_episodes(env, 0)
             env.reset()
-            found = fingerprint(base)
+            found = fingerprint(base, _is_record)
     else:
         found = {}
         with suppress(ValueError):  # no other can be built
-            found = rebuilt_fingerprint(base.envs[0]) if isinstance(base, DummyVecEnv) else {}
-    return {tuple(map(str, path)): each for path, each in found.items() if _NO_SETTINGS.isdisjoint(path)}
+            found = rebuilt_fingerprint(base.envs[0], _is_record) if isinstance(base, DummyVecEnv) else {}
+    return {tuple(map(str, path)): each for path, each in found.items()}
+
+
+def _is_record(holder: Any, key: Any) -> bool:
+    if isinstance(holder, _RECORDERS):
+        return key != "env"
+    if isinstance(holder, VecEnv):
+        return key.startswith(_VEC_RECORDS)
+    return key in (*_STATISTICS, "discounted_reward", "t_start")
 
 
 def statistics_of(env: VecEnv) -> list[Any]:

@@ -7,13 +7,14 @@ import pickle
 import types
 import zlib
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
 import torch as th
 
+from sb3_xrl.presets import native_of
 from sb3_xrl.rewind.graph import attributes, kind_of, parts
 
 # The attribute names, keys and indices that lead to an object.
@@ -53,8 +54,11 @@ def differences(one: Any, other: Any) -> set[Path]:
     return found
 
 
-def fingerprint(root: Any) -> dict[Path, Any]:
-    """The outline of everything that an object holds, as plain data that is the same in every process."""
+def fingerprint(root: Any, is_ignored: Callable[[Any, Any], bool]) -> dict[Path, Any]:
+    """The outline of everything that an object holds, as plain data that is the same in every process.
+
+    :param is_ignored: given an object and one of its keys
+    """
     found, seen = {}, {}
     waiting: deque[tuple[Path, Any]] = deque([((), root)])
     while waiting:
@@ -63,7 +67,9 @@ def fingerprint(root: Any) -> dict[Path, Any]:
             found[path] = outline(obj)
             if id(obj) not in seen:
                 seen[id(obj)] = obj
-                waiting += [((*path, key), value) for key, value in _settings(obj).items()]
+                waiting += [
+                    ((*path, key), value) for key, value in _settings(obj).items() if not is_ignored(obj, key)
+                ]
     return found
 
 
@@ -80,6 +86,8 @@ def outline(obj: Any) -> Any:
         return obj.shape, _checksum(
             obj.to_numpy() if obj.ndim == 1 else [obj[name].to_numpy() for name in obj]
         )
+    if (native := native_of(cls)) and native.is_setting:
+        return cls.__name__, _checksum(native.save(obj))
     if isinstance(obj, types.FunctionType):
         return _code_outline(obj.__code__)
     if isinstance(obj, set | frozenset):

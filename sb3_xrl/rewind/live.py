@@ -14,7 +14,8 @@ from sb3_xrl.rewind.record import Mismatch, Start, digest, follow, global_state
 from sb3_xrl.rewind.recording import Recording
 from sb3_xrl.rewind.simulation import Simulation
 from sb3_xrl.rewind.snapshots import Replayed, RestoreFallback, RestoreMethod, take_snapshot
-from sb3_xrl.rewind.source import EnvSource, try_to_draw
+from sb3_xrl.rewind.source import EnvSource
+from sb3_xrl.rewind.trials import try_to_draw
 
 _OUT_OF_STEP = (
     "The environment is not in the state that its episode led to{}, so its observations are out of date. "
@@ -36,10 +37,10 @@ class LiveRecording(Recording):
         options: dict | None,
         earlier: LiveRecording | None,
     ) -> None:
-        self._before: EnvSource | None = None
-        with suppress(CannotCapture):  # the last episode may have left something that reset does not clear
-            self._before = EnvSource.copying(simulation.env)
-        self.latest_copy: EnvSource | None = self._before or (earlier.latest_copy if earlier else None)
+        # The last episode may have left something that reset does not clear.
+        copies = pool.source.copies_of(simulation.env)
+        self._before = copies or pool.source.carrying(simulation.env)
+        self.latest_copy: EnvSource | None = copies or (earlier.latest_copy if earlier else None)
         start = Start(seed, options, last_seed=earlier.start.last_seed if seed is None and earlier else seed)
         start, self.outcome = start.record(simulation, pool.global_rngs)
         super().__init__(pool, simulation, start)
@@ -103,9 +104,7 @@ class LiveRecording(Recording):
 
     def _first_states(self, pool: EnvPool, method: RestoreMethod) -> Iterator[Any]:
         yield Replayed(self.start, [], 0)
-        # What a function makes may keep state behind a handle, which a copy would share with the user's.
-        if self._before and (pool.source.capture or not pool.source.own_chance):
-            yield Replayed(self.start, [], 0, self._before)
+        yield Replayed(self.start, [], 0, self._before)
         # These come last: what a snapshot leaves out of the present, it left out of the first state too.
         if (name := "snapshot" if method.name == "batch" else method.name) in self._first_snapshots:
             yield self._first_snapshots[name]

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-import copy
 import functools
 import gc
+import itertools
 import types
-from collections import deque
+import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import gymnasium as gym
@@ -19,16 +19,18 @@ from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv
 
 from sb3_xrl.rewind import rng
 from sb3_xrl.rewind.capture import CannotCapture, Capture
-from sb3_xrl.rewind.compare import Missing, Path, describe, differences, find, fingerprint, outline
-from sb3_xrl.rewind.graph import CACHED_FUNCTION, attributes, kind_of, named_globals, parts, walk
-from sb3_xrl.rewind.simulation import simulate
+from sb3_xrl.rewind.compare import Path, describe, differences, find, fingerprint, outline
+from sb3_xrl.rewind.edits import Edits
+from sb3_xrl.rewind.graph import CACHED_FUNCTION, kind_of, named_globals, parts, walk
+from sb3_xrl.rewind.trials import share_state, try_out
 from sb3_xrl.utils.caching import cached_by_class
 from sb3_xrl.utils.signals import keep_sigterm
 from sb3_xrl.utils.wrappers import ENVIRONMENTS, layers
 
-_TRIAL_STEPS = 2
-SAME_TWICE = "The function gave the same environment twice. It must make a new one each time."
-USE_A_FUNCTION = "Pass a function that makes the environment with all its settings, as in lambda: MyEnv(...)."
+_SAME_TWICE = "The function gave the same environment twice. It must make a new one each time."
+_USE_A_FUNCTION = (
+    "Pass a function that makes the environment with all its settings, as in lambda: MyEnv(...)."
+)
 
 
 @dataclass
@@ -55,16 +57,19 @@ class EnvSource:
 
     :param capture: of the whole environment, or with ``build`` of the wrappers around its core
     :param build: makes what ``capture`` lacks
+    :param edits: what each is then given
     """
 
     capture: Capture | None
     build: Callable[[], Any] | None
+    edits: tuple[Edits, ...] = ()
 
     @classmethod
     def of(cls, env: Any) -> EnvSource:
         """Environments that are as ``env`` is at this moment.
 
-        An instance is copied. If it cannot be, its core is built again from its arguments, and must equal it.
+        An instance is copied. If it cannot be, its core is built again from its arguments, and given
+        the values in which it differs.
 
         :param env: a Gymnasium or PettingZoo environment, a VecEnv, or a function that makes one of the first two
         """
@@ -79,9 +84,9 @@ class EnvSource:
             return cls.copying(env)
         except CannotCapture as fault:
             source = cls._rebuilding(env, fault)
-        if changed := source.own_chance | changed_settings(env, source, None):
-            raise _refusal(env, changed)
-        return source
+        if source.own_chance:
+            raise _refusal(env, source.own_chance)
+        return source._with_settings_of(env, None)
 
     def updated(self, live: Any, options: dict | None, is_strict: bool = True) -> EnvSource:
         """A source whose environments have all that has changed in ``live``, which is like one of this source's.
@@ -90,16 +95,47 @@ class EnvSource:
         :param is_strict: if false, a change that cannot be had is left for the caller to find
         """
         _refuse_links_to(live)
-        is_function = self.capture is None
-        if is_function and not changed_settings(live, self, options):
+        if self.capture is None and not changed_settings(live, self, options) and not self.own_chance:
             return self
+        if copies := self.copies_of(live):
+            return copies
+        try:
+            return self._with_settings_of(live, options)
+        except ValueError:
+            if is_strict:
+                raise
+            return self
+
+    def copies_of(self, live: Any) -> EnvSource | None:
+        """Copies of an environment that is like one of this source's; None if they cannot be had, or not safely."""
         with suppress(CannotCapture):
-            # What differs between a function's environments may be a handle, whose state a copy would share.
-            if not (is_function and self.own_chance):
-                return self.copying(live)
-        if is_strict and (changed := changed_settings(live, self, options)):
-            raise _refusal(live, changed)
-        return self
+            copies = self.copying(live)
+            return None if self.capture is None and self.own_chance and self._holds_handles else copies
+        return None
+
+    @functools.cached_property
+    def _holds_handles(self) -> bool:
+        """Whether copies of a function's environment would share state with it. Tried out on one of our own."""
+        with suppress(Exception), rng.kept_global_random_state(), _two_slots() as slots:
+            return self.copying(self.new(slots[0]))._shares_state()
+        return True  # its reset may need options
+
+    def carrying(self, live: Any) -> EnvSource:
+        """This source's environments, given every value of ``live`` that differs and can be copied."""
+        with rng.GlobalRngs(rng.code_of(live)).kept(), _two_slots() as slots:
+            return replace(self, edits=(*self.edits, Edits(live, self.new(slots[0]), self.own_chance)))
+
+    def _with_settings_of(self, live: Any, options: dict | None) -> EnvSource:
+        if not (changed := changed_settings(live, self, options)):
+            return self
+        with suppress(Exception):  # with values that do not fit together it may fail in any way
+            if not (changed := changed_settings(live, source := self.carrying(live), options)):
+                return source
+        raise _refusal(live, changed)
+
+    def _shares_state(self) -> bool:
+        with _two_slots() as slots:
+            return share_state(lambda number: self.new(slots[number]))
 
     @classmethod
     def copying(cls, env: Any) -> EnvSource:
@@ -119,7 +155,7 @@ class EnvSource:
             if isinstance(core, gym.Env) and spec is not None and spec.entry_point is not None:
                 maker = spec.entry_point if callable(spec.entry_point) else load_env_creator(spec.entry_point)
                 return cls(wrappers, functools.partial(_build, maker, (), spec.kwargs, spec))
-        raise ValueError(f"{env} cannot be copied ({fault}). {USE_A_FUNCTION}") from fault
+        raise ValueError(f"{env} cannot be copied ({fault}). {_USE_A_FUNCTION}") from fault
 
     @functools.cached_property
     def own_chance(self) -> set[Path]:
@@ -130,7 +166,7 @@ class EnvSource:
             envs = [self.new(slot) for slot in slots]
             try:
                 for env in envs:
-                    _try_out(env, None)
+                    try_out(env, None)
             except Exception:  # its reset may need options
                 envs = [self.new(slot) for slot in slots]
             return differences(*envs)
@@ -144,10 +180,31 @@ class EnvSource:
             env = slot.built = self.build()
         if self.capture is not None:
             env = self.capture.restore(slot.shells, lambda _: slot.built)[0]
+        for edits in self.edits:
+            edits.give_to(env)
         for layer in layers(env):
             if getattr(layer, "__dict__", {}).get("render_mode") == "human":
                 layer.render_mode = "rgb_array"
         return env
+
+
+def separate_envs(env: Any) -> Iterator[Any]:
+    """Environments to step side by side, without end. The argument is as in :meth:`EnvSource.of`."""
+    source, cores = EnvSource.of(env), {}
+    for number in itertools.count():
+        new = source.new()
+        if id(core := getattr(new, "unwrapped", new)) in cores:
+            raise ValueError(_SAME_TWICE)
+        cores[id(core)] = core
+        if number == 1 and source.build is None and source._shares_state():
+            raise ValueError(
+                f"Copies of {env} share state, as they do through a module or a handle: stepping one changed "
+                f"another. {_USE_A_FUNCTION}"
+            )
+        if number and source.capture:  # or all would draw alike from a generator that reset does not seed
+            generators = rng.world_generators(new)
+            rng.reseed_all(generators, zlib.crc32(b"".join(rng.states_of(generators))) + number)
+        yield new
 
 
 def changed_settings(live: Any, source: EnvSource, options: dict | None) -> set[Path]:
@@ -159,25 +216,28 @@ def changed_settings(live: Any, source: EnvSource, options: dict | None) -> set[
     with rng.GlobalRngs(rng.code_of(live)).kept(), _two_slots() as slots:
         given = source.new(slots[0])
         if given.unwrapped is live.unwrapped:
-            raise ValueError(SAME_TWICE)
-        if not (changed := differences(live, given)) or not (changed := changed - source.own_chance):
-            return changed
-        plain, left_out = source.new(slots[1]), _give(given, live, changed, source.own_chance)
-        _try_out(plain, options)
+            raise ValueError(_SAME_TWICE)
+        if not differences(live, given) or not (
+            changed := (edits := Edits(live, given, source.own_chance)).paths
+        ):
+            return set()
+        edits.give_to(given)
+        plain = source.new(slots[1])
+        try_out(plain, options)
         with suppress(Exception):  # with values that do not fit together it may fail in any way
-            _try_out(given, options)
+            try_out(given, options)
             changed = differences(given, plain) - source.own_chance
-            changed |= {path for path in left_out if not _is_trace(find(live, path), find(plain, path))}
+            changed |= {path for path in edits.left_out if not _is_trace(find(live, path), find(plain, path))}
         return changed
 
 
-def rebuilt_fingerprint(env: Any) -> dict[Path, Any]:
+def rebuilt_fingerprint(env: Any, is_ignored: Callable[[Any, Any], bool]) -> dict[Path, Any]:
     """Of an instance that cannot be copied, whatever its episode: a new one's with its edits, after a seeded start."""
     source = EnvSource._rebuilding(env, CannotCapture("it holds compiled state"))
     with rng.GlobalRngs(rng.code_of(env)).kept():
-        _give(new := source.new(), env, changed_settings(env, source, None), source.own_chance)
-        _try_out(new, None)
-    return {path: each for path, each in fingerprint(new).items() if path not in source.own_chance}
+        try_out(new := source.carrying(env).new(), None)
+    found = fingerprint(new, is_ignored)
+    return {path: each for path, each in found.items() if path not in source.own_chance}
 
 
 @contextmanager
@@ -189,48 +249,9 @@ def _two_slots() -> Iterator[tuple[Slot, Slot]]:
 
 def _refusal(env: Any, changed: set[Path]) -> ValueError:
     return ValueError(
-        f"{env} cannot be copied, and a new one differs from it in {describe(changed)}. {USE_A_FUNCTION} "
+        f"{env} cannot be copied, and a new one differs from it in {describe(changed)}. {_USE_A_FUNCTION} "
         "If an episode left that behind, start from an environment that has played none."
     )
-
-
-def _give(env: Any, live: Any, paths: set[Path], kept: set[Path]) -> set[Path]:
-    """Put copies of the live environment's values in their places; return the paths at which that cannot be done.
-
-    The largest part around each is replaced. Writing into a smaller one would reach whatever else holds it.
-
-    :param kept: what must not be given, as it may be a handle to the live environment's state
-    """
-    links = {id(layer): place for place, layer in enumerate(layers(live))}
-
-    @functools.cache
-    def can_replace(path: Path) -> bool:
-        holder, value = find(env, path[:-1]), find(live, path)
-        is_mutable = isinstance(holder, dict | list | deque) or path[-1] in attributes(holder) | attributes(
-            find(live, path[:-1])
-        )
-        if any(other[: len(path)] == path for other in kept):
-            return False
-        with suppress(CannotCapture):
-            return (
-                id(value) not in links and is_mutable and bool(Capture(value, trust_hooks=True, links=links))
-            )
-        return False
-
-    found = {
-        path: next((path[:n] for n in range(1, len(path) + 1) if can_replace(path[:n])), ()) for path in paths
-    }
-    places = sorted(set(found.values()) - {()}, key=str)
-    # Copied together, so that what was shared stays shared.
-    capture = Capture([find(live, path) for path in places], trust_hooks=True, links=links)
-    for path, value in zip(places, capture.restore(None, layers(env).__getitem__)[0], strict=True):
-        holder, key = find(env, path[:-1]), path[-1]
-        is_container = isinstance(holder, dict | list | deque)
-        if isinstance(value, Missing):
-            holder.pop(key, None) if is_container else object.__delattr__(holder, key)
-        else:
-            holder.__setitem__(key, value) if is_container else object.__setattr__(holder, key, value)
-    return {path for path, place in found.items() if not place}
 
 
 def _is_trace(own: Any, other: Any) -> bool:
@@ -238,24 +259,6 @@ def _is_trace(own: Any, other: Any) -> bool:
     if isinstance(own, list):
         return isinstance(other, list) or any(kind_of(type(part)) == "drawing" for part in own)
     return outline(own) == outline(other)
-
-
-def _try_out(env: Any, options: dict | None) -> None:
-    rng.GlobalRngs(rng.code_of(env)).reseed_all(0)
-    rng.reseed_each(rng.own_generators(env), 0)
-    simulation = simulate(env)
-    simulation.reset(0, copy.deepcopy(options))
-    for _ in range(_TRIAL_STEPS * len(simulation.ids)):
-        if not simulation.is_over:
-            simulation.step({agent: simulation.any_action(agent) for agent in simulation.due})
-    try_to_draw(env)
-
-
-def try_to_draw(env: Any) -> None:
-    """Let ``render()`` leave its traces on a scratch environment, as it may have on the user's."""
-    if getattr(env.unwrapped, "render_mode", None) == "rgb_array":
-        with suppress(Exception):  # then it has not drawn for the user either
-            env.render()
 
 
 def _refuse_links_to(env: Any) -> None:
@@ -267,7 +270,7 @@ def _refuse_links_to(env: Any) -> None:
             if named and any(id(part) in own for part in walk(named, in_code=True)):
                 raise ValueError(
                     f"The environment's {key!r} reaches the live environment through a global variable, so in a "
-                    f"copy it would read the wrong one. Make both inside a function. {USE_A_FUNCTION}"
+                    f"copy it would read the wrong one. Make both inside a function. {_USE_A_FUNCTION}"
                 )
 
 
@@ -277,7 +280,7 @@ def _one_of(venv: VecEnv) -> Any:
         return base.envs[0]
     if hasattr(base, "single_env"):
         return base.single_env()
-    raise ValueError(f"The environments inside a {type(base).__name__} cannot be copied. {USE_A_FUNCTION}")
+    raise ValueError(f"The environments inside a {type(base).__name__} cannot be copied. {_USE_A_FUNCTION}")
 
 
 def _build(maker: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any], spec: Any) -> Any:

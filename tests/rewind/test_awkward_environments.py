@@ -2,6 +2,7 @@
 
 import copy
 import gc
+import itertools
 import types
 import warnings
 
@@ -10,11 +11,12 @@ import gymnasium as gym
 import numpy as np
 import pytest
 import supersuit
-from gymnasium.wrappers import FrameStackObservation, TransformReward
+from gymnasium.wrappers import FrameStackObservation, NormalizeObservation, TransformReward
 from mpe2 import simple_spread_v4
 from pettingzoo.sisl import multiwalker_v10
 from stable_baselines3 import PPO
 from stable_baselines3.common.atari_wrappers import AtariWrapper
+from stable_baselines3.common.evaluation import evaluate_policy
 from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv
 
 from sb3_xrl import RDDQN, ResumeCallback, ShapleyExplainer, check_decomposition, summarize
@@ -26,10 +28,10 @@ from sb3_xrl.rewind.pool import EnvPool
 from sb3_xrl.rewind.recording import Recording
 from sb3_xrl.rewind.rng import code_of
 from sb3_xrl.rewind.snapshots import RestoreFallback
-from sb3_xrl.rewind.source import EnvSource
+from sb3_xrl.rewind.source import EnvSource, separate_envs
 from tests.rewind.awkward import CLOCKS, STEPS, RebuiltSolo, RebuiltTeam, Solo, Team
 from tests.shapley.brute_force import advance, brute_force
-from tests.test_resuming import stop
+from tests.test_resuming import Stopped, stop
 from tests.worlds import weights
 
 gym.register_envs(ale_py)
@@ -58,12 +60,10 @@ def team_forms(clock, wage=1):
     }
 
 
-def refusal(clock, form, wage):
-    if "function" in form or (clock, form, wage) == ("Uncopyable", "EzPickle", 1):
-        return None
+def refusal(clock, form):
     return (
-        (ValueError, "'clock.wage'")
-        if (clock, form) == ("Uncopyable", "EzPickle")
+        None
+        if "function" in form or (clock, form) == ("Uncopyable", "EzPickle")
         else NEED_A_FUNCTION.get(clock)
     )
 
@@ -79,7 +79,7 @@ def test_shapley_values(clock, form, wage):
         assert team.step({"a": 1, "b": 0})[1]["a"] == 2 * wage
         return found
 
-    if expected := refusal(clock, form, wage):
+    if expected := refusal(clock, form):
         with pytest.raises(expected[0], match=expected[1]):
             explain()
     else:
@@ -99,7 +99,7 @@ def test_team_training(clock, form, wage, vectorize):
         venv.reset()
         return [venv.step(np.ones((venv.num_envs, *venv.action_space.shape), int))[1] for _ in range(STEPS)]
 
-    if refusal(clock, form, wage):
+    if refusal(clock, form):
         with pytest.raises(ValueError, match=r"Pass a function"):
             rewards()
     else:
@@ -162,7 +162,7 @@ def test_returning_to_a_state_of_one_agent(clock, form):
             return [simulation.step({0: 1})[1] for _ in range(2)]
 
     env = solo(clock, form)
-    if form == "SubprocVecEnv" or clock in NEED_A_FUNCTION:
+    if form == "SubprocVecEnv" or refusal(clock, form):
         with pytest.raises((ValueError, RuntimeError), match=r"Pass a function|get_state"):
             rest_of_the_episode()
     else:
@@ -209,6 +209,37 @@ def test_resuming_in_an_edited_environment_is_refused(env_id, seed, tmp_path):
     with pytest.raises(ValueError, match="differs in 'gravity'"):
         script(-3.0)
     assert script(-3.0, check_env=False).num_timesteps == 12
+
+
+@pytest.mark.parametrize(
+    "edit", [lambda model: model.body_mass.fill(9), lambda model: setattr(model.opt, "timestep", 1e-3)]
+)
+def test_resuming_with_an_edited_mujoco_model_is_refused(edit, tmp_path):
+    def script(edit):
+        edit((env := gym.make("Hopper-v5")).unwrapped.model)
+        PPO("MlpPolicy", env, n_steps=6, batch_size=6, n_epochs=1, seed=0).learn(
+            12, ResumeCallback(tmp_path / "run", 0)
+        )
+
+    script(id)
+    script(id)
+    with pytest.raises(ValueError, match="differs in 'model'"):
+        script(edit)
+
+
+@pytest.mark.parametrize("seed", [0, None])
+@pytest.mark.parametrize("env_id", ["CartPole-v1", "LunarLander-v3"])
+@pytest.mark.filterwarnings("ignore:The environment's state could not be kept")
+def test_what_wrappers_kept_of_earlier_episodes_is_no_edit(env_id, seed, tmp_path):
+    def script(callback):
+        env = FrameStackObservation(NormalizeObservation(gym.make(env_id)), 2)
+        model = PPO("MlpPolicy", env, n_steps=6, batch_size=6, n_epochs=1, seed=seed)
+        evaluate_policy(model, model.get_env(), 1)
+        return model.learn(24, callback)
+
+    stop(script, tmp_path / "run", 20)
+    script(callback := Stopped(tmp_path / "run"))
+    assert callback.steps == 6
 
 
 SIMULATORS = {
@@ -290,6 +321,55 @@ def test_stock_multiwalker_equals_brute_force(tmp_path):
     for values in (*results, load(tmp_path / "episode.npz").values[2]):
         np.testing.assert_allclose(values, right, atol=1e-4)
     assert np.abs(right).min() > 1e-2
+
+
+def test_an_edit_of_stock_multiwalker_reaches_the_rollouts_of_a_later_episode():
+    def edited():
+        (env := walkers()).unwrapped.env.max_cycles = 8
+        return env
+
+    def act(agent, observation):
+        return np.ones(4, np.float32)
+
+    right, team = brute_force(edited, act, np.zeros(4, np.float32), 2), ShapleyExplainer(edited(), act)
+    advance(team, act)
+    advance(team, act, 2)
+    for values in (team.explain(budget=8).values, team.explain_episode(budget=8).values[2]):
+        np.testing.assert_allclose(values, right, atol=1e-4)
+    assert not np.allclose(right, brute_force(walkers, act, np.zeros(4, np.float32), 2), atol=0.01)
+
+
+SERIALS = itertools.count(100)
+
+
+class Counting(Team):
+    """Its constructor draws a wage, which each reset raises by 1."""
+
+    def __init__(self, clock):
+        super().__init__(clock)
+        self.serial, self.rng = next(SERIALS), np.random.default_rng()
+        self.clock.wage = self.serial if clock == "Plain" else 0
+
+    def reset(self, seed=None, options=None):
+        self.clock.wage += 1
+        return super().reset(seed, options)
+
+
+@pytest.mark.parametrize("clock", ["Plain", "Uncopyable", "Handle"])
+def test_a_functions_environment_is_explained_as_it_is_now(clock):
+    team = ShapleyExplainer(lambda: Counting(clock), work)
+    for _ in range(2):
+        team.reset(seed=0)
+        wage = team.unwrapped.clock.wage
+        np.testing.assert_allclose(team.explain().values, wage * LEFT[0] * np.array([1, 2]))
+        np.testing.assert_allclose(team.explain_episode().values, (wage + 1) * np.outer(LEFT, [1, 2]))
+
+
+def test_copies_for_training_draw_other_numbers_from_a_generator_that_reset_does_not_seed():
+    env = Counting("Plain")
+    draws = [[each.rng.random() for each in itertools.islice(separate_envs(env), 3)] for _ in range(2)]
+    assert draws[0] == draws[1]
+    assert len(set(draws[0])) == 3
 
 
 def test_a_policy_is_refused_by_what_it_reads_and_not_by_what_it_names():

@@ -63,7 +63,7 @@ class Uncopyable(BaseParallelWrapper):
         return self.env.reset(seed=seed, options=options)
 
 
-def test_replay_never_reuses_an_environment_that_reset_does_not_clear():
+def test_replay_begins_with_what_the_live_environments_reset_does_not_clear():
     def make():
         return knights_archers_zombies_v11.parallel_env(max_cycles=5, spawn_delay=3, num_knights=0)
 
@@ -78,11 +78,16 @@ def test_replay_never_reuses_an_environment_that_reset_does_not_clear():
     advance(team, defend, 2)
     assert team.explain(budget=12).restore == "replay"
     advance(team, defend)
-    advance(team, defend, 2)
-    with pytest.raises(ValueError, match="has played none"):
-        team.explain_episode()
-    with pytest.raises(RuntimeError, match="get_state"):
-        team.explain()
+    advance(plain := make(), defend, 2)
+    advance(plain, defend)
+    advance(plain, defend, 1)
+    advance(team, defend, 1)
+    assert team.explain(budget=12).restore == "replay"
+    states = team.explain_episode(budget=8).states
+    advance(plain, defend, 4)
+    advance(fresh := make(), defend, 4)
+    assert np.array_equal(states[4], plain.state())
+    assert not np.array_equal(states[4], fresh.state())
 
 
 def test_a_new_episode_begins_as_the_live_environments_next_would():

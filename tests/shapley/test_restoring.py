@@ -197,11 +197,10 @@ def test_an_environment_that_cannot_be_copied_is_rebuilt_or_needs_a_factory():
         np.testing.assert_allclose(at_step_one(env).explain().values, GLOVE_VALUES)
     longer = Rebuildable(2)
     longer.steps = 4
-    with pytest.raises(ValueError, match="differs from it in 'steps'"):
-        at_step_one(longer)
+    np.testing.assert_allclose(at_step_one(longer).explain().values, 3 * GLOVE_VALUES)
 
 
-def test_an_environment_that_must_be_rebuilt_is_refused_if_it_was_changed():
+def test_an_environment_that_must_be_rebuilt_gets_its_changes_or_is_refused():
     class Rebuildable(Workshop, EzPickle):
         def __init__(self):
             Workshop.__init__(self, steps=1)
@@ -213,7 +212,9 @@ def test_an_environment_that_must_be_rebuilt_is_refused_if_it_was_changed():
 
     env = Rebuildable()
     env.worth[0], env.bonus = 5, [0, 0, 2]
-    with pytest.raises(ValueError, match=r"differs from it in 'bonus', 'worth'\. Pass a function"):
+    np.testing.assert_allclose(ShapleyExplainer(env, work, 0).explain_episode().values, [[5, 1, 3]])
+    env.bonus = memoryview(b"abc")
+    with pytest.raises(ValueError, match=r"differs from it in 'bonus'\. Pass a function"):
         ShapleyExplainer(env, work, 0)
 
 

@@ -15,7 +15,7 @@ from stable_baselines3.common.vec_env.base_vec_env import VecEnvIndices, VecEnvS
 from sb3_xrl.marl.sqddpg.roster import Roster
 from sb3_xrl.marl.steps import TeamStepper, is_finite
 from sb3_xrl.rewind import bookmarks
-from sb3_xrl.rewind.separate import separate_envs
+from sb3_xrl.rewind.source import separate_envs
 from sb3_xrl.utils.checks import require_count
 
 _SEED_LIMIT = 2**31
