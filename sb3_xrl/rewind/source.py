@@ -196,7 +196,10 @@ def separate_envs(env: Any) -> Iterator[Any]:
         if id(core := getattr(new, "unwrapped", new)) in cores:
             raise ValueError(_SAME_TWICE)
         cores[id(core)] = core
-        if number == 1 and source.build is None and source._shares_state():
+        is_shared = False
+        with suppress(Exception):  # training names a fault of the environment better than a trial can
+            is_shared = number == 1 and source.build is None and source._shares_state()
+        if is_shared:
             raise ValueError(
                 f"Copies of {env} share state, as they do through a module or a handle: stepping one changed "
                 f"another. {_USE_A_FUNCTION}"

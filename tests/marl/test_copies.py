@@ -17,16 +17,14 @@ def step(vec_env):
 
 
 @pytest.mark.parametrize("wrap", [lambda env: env, BaseParallelWrapper])
-def test_an_environment_that_must_be_rebuilt_is_refused_if_it_was_changed(vectorize, wrap):
+def test_an_environment_that_must_be_rebuilt_gets_its_changes(vectorize, wrap):
     env = Driven()
     env.engines[0].gain = 20.0
     env.engines[0].offsets[1] = 300
     env.bonus = lambda: 4000 * env.time
-    with pytest.raises(ValueError, match=r"'bonus', 'engines.0.gain', 'engines.0.offsets'\. Pass a function"):
-        vectorize(wrap(env), 2)
-    vec_env = vectorize(wrap(env := Driven()), 2)
+    vec_env = vectorize(wrap(env), 2)
     vec_env.reset()
-    assert set(step(vec_env)[1]) == {1}
+    assert set(step(vec_env)[1]) == {4320}
     assert not hasattr(env, "time")
 
 
