@@ -9,7 +9,14 @@ from typing import Any
 from sb3_xrl.rewind.pool import EnvPool, State
 from sb3_xrl.rewind.record import Mismatch, Start, Transition, record_step
 from sb3_xrl.rewind.simulation import Simulation, copy_data
-from sb3_xrl.rewind.snapshots import Replayed, RestoreFallback, RestoreMethod, take_snapshot
+from sb3_xrl.rewind.snapshots import (
+    BatchState,
+    Replayed,
+    RestoreFallback,
+    RestoreMethod,
+    batch_maker,
+    take_snapshot,
+)
 from sb3_xrl.rewind.verify import Check, find_fault
 
 _STATES_PER_CHECK = 8
@@ -34,15 +41,11 @@ class Recording:
         seed: int,
         options: dict | None = None,
         is_for_batch: bool = False,
-        simulation: Simulation | None = None,
     ) -> Recording:
-        """Reset a new environment, with every generator seeded. It is good until the next recording begins.
-
-        :param simulation: one to reset in place of a new one
-        """
+        """Reset a new environment, with every generator seeded. It is good until the next recording begins."""
         pool.global_rngs.reseed_all(seed)
         start = Start(seed, copy.deepcopy(options), scramble=True)
-        simulation = simulation or start.prepare(pool.source, pool.slots["recording"])
+        simulation = start.prepare(pool.source, pool.slots["recording"])
         return cls(pool, simulation, start.record(simulation, pool.global_rngs)[0], is_for_batch)
 
     def step(self, actions: dict[int, Any]) -> Any:
@@ -99,3 +102,21 @@ class Recording:
         )
         digest = self.transitions[step - 1].digest if step else self.start.digest
         return State(snapshot, step, digest, method.is_lean, copy_data(memory))
+
+
+def first_states(
+    pool: EnvPool, seeds: list[int], options: dict | None, method: RestoreMethod, memory: Any
+) -> list[State | None]:
+    """The first state of each seed's episode, unverified; None where that is over at once."""
+    if method.name != "batch":
+        recordings = (Recording.begin(pool, seed, options) for seed in seeds)
+        return [None if each.simulation.is_over else each.state(method, memory) for each in recordings]
+    # A batch's state is a copy and needs no record, so one environment serves for all.
+    simulation = Recording.begin(pool, seeds[0], options).simulation
+    maker, states = batch_maker(simulation.env), list[State | None]()
+    for seed in seeds:
+        simulation.reset(seed, copy.deepcopy(options))
+        states.append(
+            None if simulation.is_over else State(BatchState(simulation, maker), 0, b"", False, memory)
+        )
+    return states

@@ -79,8 +79,8 @@ class NativeSnapshot:
 class BatchState:
     """The environment's ``get_state()``, to be one row of its own batch."""
 
-    def __init__(self, simulation: Simulation) -> None:
-        if (maker := batch_maker(simulation.env)) is None:
+    def __init__(self, simulation: Simulation, maker: Any = None) -> None:
+        if (maker := maker or batch_maker(simulation.env)) is None:
             raise Mismatch("the environment was changed after it was wrapped")
         if any(find_mask(simulation.observations[agent], None) is None for agent in simulation.masks):
             raise Mismatch("its action masks are in the infos, which a batch does not give")

@@ -295,7 +295,9 @@ class ShapleyExplainer:
             is_alike = survey.has_played and described == _describe(options)
             if is_alike and not changed_settings(self.env, earlier, options):
                 return survey
-        survey = Survey(self._team, options, tuple(getattr(self.env.unwrapped, NAMES_ATTRIBUTE, ())))
+        survey = Survey(
+            self._team, options, tuple(getattr(self.env.unwrapped, NAMES_ATTRIBUTE, ())), self.n_jobs
+        )
         self._last_survey = _describe(options), source, survey
         return survey
 

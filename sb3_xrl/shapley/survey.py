@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import copy
+import functools
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
 from sb3_xrl.estimators.errors import Moments
-from sb3_xrl.rewind.recording import Recording
+from sb3_xrl.rewind.recording import first_states
 from sb3_xrl.rewind.snapshots import RestoreMethod
 from sb3_xrl.rollouts.engine import RolloutEngine, Unit
+from sb3_xrl.rollouts.workers import run_all
 from sb3_xrl.shapley.team import Team
 
 _EPISODES_FOR_JUMPS, _EPISODES_FOR_SIDES = 128, 64
@@ -27,10 +29,12 @@ class Survey:
     :param declared: the names of the reward's components, if the environment lists them
     """
 
-    def __init__(self, team: Team, options: dict | None, declared: tuple[str, ...]) -> None:
+    def __init__(
+        self, team: Team, options: dict | None, declared: tuple[str, ...], n_jobs: int | None
+    ) -> None:
         self._team, self._options, self._declared = team, copy.deepcopy(options), declared
         self._jumps: dict[tuple[int, tuple[str, ...]], np.ndarray] = {}
-        self._is_one_team = False
+        self._is_one_team, self._n_jobs = False, n_jobs
 
     @property
     def has_played(self) -> bool:
@@ -44,7 +48,7 @@ class Survey:
         key = min(budget, _EPISODES_FOR_JUMPS), components if components == self._declared else ()
         if key not in self._jumps:
             moments = Moments()
-            for rewards in _episodes(engine, self._team, method, self._options, *key):
+            for rewards in self._episodes(engine, method, *key):
                 moments.add(self._team.earn(rewards))
             self._jumps[key] = moments.jump if moments.count else np.zeros(1)
         return self._jumps[key]
@@ -53,7 +57,7 @@ class Survey:
         """Raise if all agents were assumed to be one team, and one's gains are another's losses."""
         if self._is_one_team or not self._team.is_assumed:
             return
-        episodes = _episodes(engine, self._team, method, self._options, _EPISODES_FOR_SIDES, ())
+        episodes = self._episodes(engine, method, _EPISODES_FOR_SIDES, ())
         if pair := opposed_pair([rewards[..., 0] for rewards in episodes]):
             one, other = (self._team.ids[agent] for agent in pair)
             raise ValueError(
@@ -63,6 +67,20 @@ class Survey:
                 "--player)."
             )
         self._is_one_team = True
+
+    def _episodes(
+        self, engine: RolloutEngine, method: RestoreMethod, count: int, components: tuple[str, ...]
+    ) -> Iterator[np.ndarray]:
+        """Each episode's rewards, (steps, agents, columns). Every other episode leaves some players out."""
+        rng = np.random.default_rng(0)
+        seeds = rng.integers(2**31, size=count)
+        coalitions = rng.random((count, len(self._team.players))) < 0.5
+        coalitions[::2] = True
+        size = _AT_A_TIME_IN_A_BATCH if method.name == "batch" else _AT_A_TIME
+        parts = [(seeds[i : i + size], coalitions[i : i + size]) for i in range(0, count, size)]
+        play = functools.partial(_play, method, self._options, components)
+        for episodes in run_all(play, engine, parts, self._n_jobs):
+            yield from episodes
 
 
 def opposed_pair(episodes: list[np.ndarray]) -> tuple[int, int] | None:
@@ -97,33 +115,23 @@ def _cancel(episodes: list[np.ndarray], chosen: list[np.ndarray]) -> np.ndarray:
     return is_large & (cancelled > _EVIDENCE * np.linalg.norm(products, axis=0))
 
 
-def _episodes(
-    engine: RolloutEngine,
-    team: Team,
+def _play(
     method: RestoreMethod,
     options: dict | None,
-    count: int,
     components: tuple[str, ...],
-) -> Iterator[np.ndarray]:
-    """Each episode's rewards, (steps, agents, columns). Every other episode leaves some players out."""
-    rng = np.random.default_rng(0)
-    seeds = rng.integers(2**31, size=count)
-    coalitions = rng.random((count, len(team.players))) < 0.5
-    coalitions[::2] = True
-    size = _AT_A_TIME_IN_A_BATCH if method.name == "batch" else _AT_A_TIME
-    simulation: Any = None
-    for first in range(0, count, size):
-        states, rows = [], []
-        for row in range(first, min(first + size, count)):
-            # A batch's state is a copy, so one environment serves for all.
-            recording = Recording.begin(engine.pool, int(seeds[row]), options, simulation=simulation)
-            simulation = recording.simulation if method.name == "batch" else None
-            if not recording.simulation.is_over:
-                states.append(recording.state(method, team.first_memory()))
-                rows.append(row)
-        if rows:
-            log: list[Any] = []
-            horizon = engine.max_steps * engine.turns_per_step
-            engine.roll_out(Unit(states, coalitions[rows], seeds[rows] + 2**31, components, horizon), log)
-            lanes, rewards = map(np.concatenate, zip(*log, strict=True))
-            yield from (rewards[lanes == lane] for lane in range(len(rows)))
+    engine: RolloutEngine,
+    part: tuple[np.ndarray, np.ndarray],
+) -> list[np.ndarray]:
+    seeds, coalitions = part
+    memory = engine.intervention.first_memory()
+    found = first_states(engine.pool, seeds.tolist(), options, method, memory)
+    if not (rows := [row for row, state in enumerate(found) if state is not None]):
+        return []
+    log: list[Any] = []
+    states, horizon = (
+        [state for state in found if state is not None],
+        engine.max_steps * engine.turns_per_step,
+    )
+    engine.roll_out(Unit(states, coalitions[rows], seeds[rows] + 2**31, components, horizon), log)
+    lanes, rewards = map(np.concatenate, zip(*log, strict=True))
+    return [rewards[lanes == lane] for lane in range(len(rows))]
