@@ -1,4 +1,4 @@
-"""Every headline ratio beside its baseline. Run it on an idle machine; it takes about 10 minutes on 2 cores.
+"""Every headline ratio beside its baseline. Run it on an idle machine.
 
 python benchmarks/headlines.py
 """
