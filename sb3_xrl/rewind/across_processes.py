@@ -104,8 +104,9 @@ def settings_of(env: VecEnv, is_seeded: bool) -> dict[Path, Any]:
             found = fingerprint(base, _is_record)
     else:
         found = {}
-        with suppress(ValueError):  # no other can be built
-            found = rebuilt_fingerprint(base.envs[0], _is_record) if isinstance(base, DummyVecEnv) else {}
+        if isinstance(base, DummyVecEnv):
+            with suppress(ValueError):  # no other can be built
+                found = rebuilt_fingerprint(base.envs[0], _is_record)
     return {tuple(map(str, path)): each for path, each in found.items()}
 
 

@@ -16,7 +16,8 @@ _TRIAL_STEPS = 2
 
 def try_out(env: Any, options: dict | None) -> None:
     """Reset, step and draw, always with the same luck. This reseeds the shared generators."""
-    _play(_start(env, options))
+    global_rngs = rng.GlobalRngs(rng.code_of(env))
+    _play(_start(env, options, global_rngs), global_rngs)
     try_to_draw(env)
 
 
@@ -33,10 +34,13 @@ def share_state(new: Callable[[int], Any]) -> bool:
     :param new: gives a new environment, which is good until the same number is given again
     """
 
-    def last_of(count: int) -> list[Any]:
-        return [_play(simulation) for simulation in [_start(new(n), None) for n in range(count)]][-1]
+    global_rngs = rng.GlobalRngs(rng.code_of(new(0)))
 
-    with rng.GlobalRngs(rng.code_of(new(0))).kept():
+    def last_of(count: int) -> list[Any]:
+        started = [_start(new(number), None, global_rngs) for number in range(count)]
+        return [_play(simulation, global_rngs) for simulation in started][-1]
+
+    with global_rngs.kept():
         alone = last_of(1)
         # Chance that no seed decides shows in a lone one too.
         return all(differences(alone, last_of(2)) for _ in range(4)) and not any(
@@ -44,16 +48,16 @@ def share_state(new: Callable[[int], Any]) -> bool:
         )
 
 
-def _start(env: Any, options: dict | None) -> Simulation:
-    rng.GlobalRngs(rng.code_of(env)).reseed_all(0)
+def _start(env: Any, options: dict | None, global_rngs: rng.GlobalRngs) -> Simulation:
+    global_rngs.reseed_all(0)
     rng.reseed_each(rng.own_generators(env), 0)
     simulation = simulate(env)
     simulation.reset(0, copy.deepcopy(options))
     return simulation
 
 
-def _play(simulation: Simulation) -> list[Any]:
-    rng.GlobalRngs(rng.code_of(simulation.env)).reseed_all(1)
+def _play(simulation: Simulation, global_rngs: rng.GlobalRngs) -> list[Any]:
+    global_rngs.reseed_all(1)
     seen = []
     for _ in range(_TRIAL_STEPS * len(simulation.ids)):
         if not simulation.is_over:
