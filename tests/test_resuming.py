@@ -193,7 +193,8 @@ def test_an_eval_callback_keeps_its_history_and_its_best_score(tmp_path):
     def run(*callbacks):
         env = make_vec_env(mine, seed=0)
         judge = EvalCallback(env, eval_freq=30, n_eval_episodes=1, log_path=tmp_path, verbose=0)
-        rddqn(Monitor(mine(), str(tmp_path))).learn(120, [*callbacks, judge])
+        with Monitor(mine(), str(tmp_path)) as monitored:
+            rddqn(monitored).learn(120, [*callbacks, judge])
         return judge
 
     stop(run, tmp_path / "run", 70)

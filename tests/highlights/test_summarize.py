@@ -94,8 +94,9 @@ def test_only_the_clips_are_drawn(model):
     assert Painted.drawn - before == sum(len(clip.frames) for clip in summary.clips) + probes
 
 
-def test_a_running_episode_its_log_and_the_random_state_are_left_alone(model, tmp_path):
+def test_a_running_episode_its_log_and_the_random_state_are_left_alone(model, request, tmp_path):
     env = Monitor(gym.make("CartPole-v1", render_mode="rgb_array"), str(tmp_path / "log"))
+    request.addfinalizer(env.results_writer.close)
     from stable_baselines3 import PPO
 
     model, twin = PPO("MlpPolicy", env, seed=0), gym.make("CartPole-v1")

@@ -60,10 +60,11 @@ def test_functions_that_hold_a_part_of_the_environment_see_it_move():
 
 
 @pytest.mark.parametrize("can_be_copied", [True, False])
-def test_state_in_c_gets_a_stand_in_or_is_used_but_its_monitor_is_spared(can_be_copied, tmp_path):
+def test_state_in_c_gets_a_stand_in_or_is_used_but_its_monitor_is_spared(can_be_copied, request, tmp_path):
     world = Counter()
     world.ticks = itertools.count() if can_be_copied else (tick for tick in ())
     env = Monitor(world, str(tmp_path / "log"))
+    request.addfinalizer(env.results_writer.close)
     with used_in_place(venv := vectorized(env)):
         venv.reset()
         assert venv.step([0])[3][0]["terminal_observation"] == 1
