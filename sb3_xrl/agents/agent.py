@@ -17,6 +17,7 @@ from stable_baselines3.common.policies import BaseModel
 from stable_baselines3.common.preprocessing import get_action_dim
 from stable_baselines3.common.vec_env import VecNormalize
 
+from sb3_xrl.agents.plain_mlp import PlainMlp
 from sb3_xrl.agents.sampling import choose, draw, masked_argmax, masked_softmax
 from sb3_xrl.rewind.rng import kept_global_random_state
 from sb3_xrl.utils.batches import each, flatten
@@ -98,7 +99,7 @@ class Agent:
         self.model = model = getattr(model, "explained_model", model)
         self.policy: Any = model.policy
         self._device = self.policy.device
-        self.action_space = model.action_space
+        self.action_space: Any = model.action_space
         self.noise_size = get_action_dim(self.action_space)
         self.is_recurrent = hasattr(self.policy, "lstm_actor")
         self.uses_masks = "action_masks" in inspect.signature(self.policy.predict).parameters
@@ -111,6 +112,8 @@ class Agent:
         self.has_own_rule = not all(
             getattr(rule, "__module__", "").startswith(_KNOWN_PACKAGES) for rule in rules
         )
+        self._is_continuous = isinstance(self.action_space, spaces.Box)
+        self._mlp = PlainMlp.of(self.policy)
 
     def initial_state(self, batch_size: int) -> np.ndarray | None:
         """The memory at the start of an episode: (batch, 4, layers, units), or None if the policy has none.
@@ -138,21 +141,24 @@ class Agent:
         :param noise: (batch, ``noise_size``) numbers, uniform in [0, 1), to sample with as
             ``predict(deterministic=False)`` would; None for the deterministic action
         """
-        with evaluating(self.policy):
-            tensor = self._tensor(observations)
-            try:
-                decision = self._decide(tensor, masks, state, noise)
-            except ValueError as error:  # torch's distributions refuse NaN, in a message a page long
-                if np.isfinite(flatten(each(np.atleast_1d, observations))).all():
-                    raise
-                raise ValueError("An observation holds NaN or infinity. Check the environment.") from error
-        actions = decision.actions.reshape(-1, *self.action_space.shape)  # type: ignore[misc]
+        decision = self._decide_quickly(observations, masks, noise)
+        if decision is None:
+            with evaluating(self.policy):
+                try:
+                    decision = self._decide(self._tensor(observations), masks, state, noise)
+                except ValueError as error:  # torch's distributions refuse NaN, in a message a page long
+                    if np.isfinite(flatten(each(np.atleast_1d, observations))).all():
+                        raise
+                    raise ValueError(
+                        "An observation holds NaN or infinity. Check the environment."
+                    ) from error
+        actions = decision.actions.reshape(-1, *self.action_space.shape)
         if self.has_own_rule:
             actions = self._predict(observations, masks, noise)
-        elif isinstance(self.action_space, spaces.Box):
+        elif self._is_continuous:
             if self.policy.squash_output:
                 actions = self.policy.unscale_action(actions)
-            actions = np.clip(actions, self.action_space.low, self.action_space.high)
+            actions = np.minimum(np.maximum(actions, self.action_space.low), self.action_space.high)
         return Decision(actions, *decision[1:])
 
     def state_values(self, observations: Observations, state: np.ndarray | None) -> np.ndarray:
@@ -190,6 +196,32 @@ class Agent:
             return th.as_tensor(observations, device=self._device)
         return self.policy.obs_to_tensor(observations)[0]
 
+    def _decide_quickly(
+        self, observations: Observations, masks: np.ndarray | None, noise: np.ndarray | None
+    ) -> Decision | None:
+        """For an unmodified small network, whose arithmetic takes less time than torch's modules around it."""
+        if hasattr(type(self.policy), "fast_network") and not self.policy.training:
+            found = self.policy.fast_network.heads_of(self.policy, observations)
+            return found and self._by_values(np.add.reduce(found[0], axis=1), masks, noise)
+        if self._mlp is None or (self._is_continuous and noise is not None):
+            return None
+        if (outputs := self._mlp(observations)) is None or self._is_continuous:
+            return None if outputs is None else Decision(outputs)
+        return (self._by_logits if self.q_network is None else self._by_values)(outputs, masks, noise)
+
+    def _by_values(
+        self, q_values: np.ndarray, masks: np.ndarray | None, noise: np.ndarray | None
+    ) -> Decision:
+        if noise is None:
+            return Decision(masked_argmax(q_values, masks), q_values=q_values)
+        probabilities = self._epsilon_greedy(q_values, masks)
+        return Decision(choose(probabilities, noise[:, 0]), None, q_values, probabilities)
+
+    def _by_logits(self, logits: np.ndarray, masks: np.ndarray | None, noise: np.ndarray | None) -> Decision:
+        probabilities = masked_softmax(logits, masks)
+        actions = choose(probabilities, None if noise is None else noise[:, 0])
+        return Decision(actions, probabilities=probabilities)
+
     def _decide(
         self, tensor: Any, masks: np.ndarray | None, state: np.ndarray | None, noise: np.ndarray | None
     ) -> Decision:
@@ -197,19 +229,13 @@ class Agent:
         if self.q_network is not None:
             values = self.q_network(tensor)
             q_values = (values.mean(dim=1) if values.ndim == 3 else values).cpu().numpy()
-            if noise is None:
-                return Decision(masked_argmax(q_values, masks), q_values=q_values)
-            probabilities = self._epsilon_greedy(q_values, masks)
-            return Decision(choose(probabilities, noise[:, 0]), None, q_values, probabilities)
+            return self._by_values(q_values, masks, noise)
         if self._has_plain_logits:
             features = BaseModel.extract_features(policy, tensor, policy.pi_features_extractor)
             logits = policy.action_net(policy.mlp_extractor.forward_actor(features)).cpu().numpy()
             if np.isnan(logits).any():
                 raise ValueError("The policy's output is NaN: its weights have diverged.")
-            probabilities = masked_softmax(logits, masks)
-            return Decision(
-                choose(probabilities, None if noise is None else noise[:, 0]), probabilities=probabilities
-            )
+            return self._by_logits(logits, masks, noise)
         if self.is_recurrent:
             state = self._recur(tensor, state)[1]
             distribution = policy.action_dist

@@ -49,6 +49,20 @@ def test_actions_are_those_of_predict(algorithm, space, arguments):
     assert np.all(stats.ks_2samp(ours.round(4), theirs.round(4), method="asymp").statistic < 0.11)
 
 
+@pytest.mark.parametrize("use_sde", [False, True])
+@pytest.mark.parametrize("algorithm", [PPO, SAC])
+def test_one_continuous_action_is_that_of_predict_to_the_last_bit_also_under_a_later_hook(algorithm, use_sde):
+    small = {"buffer_size": 1} if algorithm is SAC else {}
+    model = algorithm("MlpPolicy", Spaces(BOX), seed=0, use_sde=use_sde, **small)
+    agent, observation = Agent(model), np.float32([[0.3, -0.7, 0.9]])
+    plain = agent.decide(observation).actions
+    assert plain.tolist() == model.predict(observation, deterministic=True)[0].tolist()
+    head = model.policy.action_net if algorithm is PPO else model.actor.latent_pi
+    head.register_forward_hook(lambda module, inputs, output: output + 0.5)
+    hooked = agent.decide(observation).actions
+    assert hooked.tolist() == model.predict(observation, deterministic=True)[0].tolist() != plain.tolist()
+
+
 def test_a_policy_with_its_own_rule_is_followed():
     class Contrary(ActorCriticPolicy):
         def _predict(self, observation, deterministic=False):

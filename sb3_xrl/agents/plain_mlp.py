@@ -1,0 +1,79 @@
+"""The layers of an unmodified ``MlpPolicy``, called one after the other.
+
+The arithmetic is ``predict``'s to the last bit. The modules, checks and distributions around it take most of its time.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import torch as th
+from gymnasium import spaces
+from stable_baselines3.common.distributions import CategoricalDistribution, DiagGaussianDistribution
+from stable_baselines3.common.preprocessing import is_image_space
+from stable_baselines3.common.torch_layers import FlattenExtractor
+from torch import nn
+
+_ACTIVATIONS = (nn.ReLU, nn.Tanh, nn.ELU, nn.GELU, nn.Hardtanh, nn.LeakyReLU, nn.SiLU)
+_PACKAGES = ("stable_baselines3.", "sb3_contrib.", "torch.nn.modules.")
+
+
+class PlainMlp:
+    """Gives a policy's action values, its logits, or its deterministic continuous actions before any rescaling."""
+
+    def __init__(self, layers: list[Any], policy: Any) -> None:
+        self._shape, self._modules = policy.observation_space.shape, list(policy.modules())
+        self._layers = [(x, x.weight, x.bias) if type(x) is nn.Linear else (x, None, None) for x in layers]
+
+    @classmethod
+    def of(cls, policy: Any) -> PlainMlp | None:
+        """None unless the policy is a stock one on a vector, on the CPU."""
+        space = policy.observation_space
+        if not isinstance(space, spaces.Box) or is_image_space(space) or policy.device.type != "cpu":
+            return None
+        if not all(map(_is_stock, policy.modules())) or (parts := _parts(policy)) is None:
+            return None
+        layers = list(_flattened(parts[1:]))
+        is_plain = all(type(layer) in (nn.Linear, *_ACTIVATIONS) for layer in layers)
+        return cls(layers, policy) if is_plain and type(parts[0]) is FlattenExtractor else None
+
+    def __call__(self, observations: Any) -> np.ndarray | None:
+        """(batch, outputs); None for anything but a batch of the policy's own observations, or under a hook."""
+        if any(module._forward_hooks or module._forward_pre_hooks for module in self._modules):
+            return None
+        if type(observations) is not np.ndarray or observations.shape[1:] != self._shape:
+            return None
+        values = th.from_numpy(np.array(observations, np.float32, order="C").reshape(len(observations), -1))
+        for layer, weight, bias in self._layers:
+            values = layer.forward(values) if weight is None else nn.functional.linear(values, weight, bias)
+        outputs = values.numpy(force=True)
+        return None if np.isnan(outputs).any() else outputs
+
+
+def _parts(policy: Any) -> list[Any] | None:
+    """The features extractor, and the modules that follow it."""
+    kind = type(policy).__name__
+    if kind == "DQNPolicy":
+        return [policy.q_net.features_extractor, policy.q_net.q_net]
+    if kind == "TD3Policy":
+        return [policy.actor.features_extractor, policy.actor.mu]
+    if kind in ("SACPolicy", "TQCPolicy"):
+        return [policy.actor.features_extractor, policy.actor.latent_pi, policy.actor.mu, nn.Tanh()]
+    if kind == "ActorCriticPolicy" and type(policy.action_dist) in (
+        CategoricalDistribution,
+        DiagGaussianDistribution,
+    ):
+        return [policy.pi_features_extractor, policy.mlp_extractor.policy_net, policy.action_net]
+    return None
+
+
+def _flattened(modules: Any) -> Iterator[Any]:
+    for module in modules:
+        yield from _flattened(module) if type(module) is nn.Sequential else [module]
+
+
+def _is_stock(module: nn.Module) -> bool:
+    overrides = any(callable(getattr(type(module), name, None)) for name in vars(module))
+    return type(module).__module__.startswith(_PACKAGES) and not overrides
