@@ -6,12 +6,23 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from sb3_xrl.agents.loading import load_model
     from sb3_xrl.callbacks import ComponentLogger, HighlightsCallback
+    from sb3_xrl.counterfactuals import what_if
     from sb3_xrl.decomposition import RDDQN, DecomposedCritic, check_decomposition, decompose
     from sb3_xrl.highlights import HighlightsRecorder, summarize
     from sb3_xrl.marl import train_team
     from sb3_xrl.marl.sqddpg import SQDDPG
     from sb3_xrl.report import plot, show, write_clips, write_report, write_video
-    from sb3_xrl.results import Clip, Contrast, Decomposition, Faithfulness, ShapleyValues, Summary, load
+    from sb3_xrl.results import (
+        Clip,
+        Contrast,
+        Counterfactual,
+        Decomposition,
+        Faithfulness,
+        ShapleyValues,
+        Summary,
+        WhatIf,
+        load,
+    )
     from sb3_xrl.resuming import ResumeCallback
     from sb3_xrl.rewards import RewardComponents
     from sb3_xrl.shapley import ShapleyExplainer
@@ -19,12 +30,23 @@ if TYPE_CHECKING:
 _NAMES_BY_MODULE = {
     "agents.loading": ("load_model",),
     "callbacks": ("ComponentLogger", "HighlightsCallback"),
+    "counterfactuals": ("what_if",),
     "decomposition": ("RDDQN", "DecomposedCritic", "check_decomposition", "decompose"),
     "highlights": ("HighlightsRecorder", "summarize"),
     "marl": ("train_team",),
     "marl.sqddpg": ("SQDDPG",),
     "report": ("plot", "show", "write_clips", "write_report", "write_video"),
-    "results": ("Clip", "Contrast", "Decomposition", "Faithfulness", "ShapleyValues", "Summary", "load"),
+    "results": (
+        "Clip",
+        "Contrast",
+        "Counterfactual",
+        "Decomposition",
+        "Faithfulness",
+        "ShapleyValues",
+        "Summary",
+        "WhatIf",
+        "load",
+    ),
     "resuming": ("ResumeCallback",),
     "rewards": ("RewardComponents",),
     "shapley": ("ShapleyExplainer",),
@@ -36,6 +58,7 @@ __all__ = [
     "Clip",
     "ComponentLogger",
     "Contrast",
+    "Counterfactual",
     "DecomposedCritic",
     "Decomposition",
     "Faithfulness",
@@ -46,6 +69,7 @@ __all__ = [
     "ShapleyExplainer",
     "ShapleyValues",
     "Summary",
+    "WhatIf",
     "check_decomposition",
     "decompose",
     "load",
@@ -54,6 +78,7 @@ __all__ = [
     "show",
     "summarize",
     "train_team",
+    "what_if",
     "write_clips",
     "write_report",
     "write_video",

@@ -104,6 +104,8 @@ class Agent:
         self.is_recurrent = hasattr(self.policy, "lstm_actor")
         self.uses_masks = "action_masks" in inspect.signature(self.policy.predict).parameters
         self.q_network = getattr(self.policy, "q_net", None) or getattr(self.policy, "quantile_net", None)
+        has_critic = hasattr(getattr(self.policy, "critic", None), "q_networks")
+        self.has_action_values = self.q_network is not None or has_critic
         # Building torch's distribution takes longer than a small network, so the usual policies skip it.
         is_usual = type(self.policy).__module__ in _USUAL_ACTOR_CRITICS
         self._has_plain_logits = is_usual and isinstance(self.action_space, spaces.Discrete)

@@ -78,6 +78,11 @@ def in_batches(stream: Iterable[Steps]) -> Iterator[Steps]:
         yield Steps.join(waiting)
 
 
+def sampling_rng(seed: int) -> np.random.Generator:
+    """The noise with which actions are sampled in the episode that starts from this seed."""
+    return np.random.default_rng([seed, 1])
+
+
 class Stepper(Protocol):
     """Resets and steps a VecEnv."""
 
@@ -90,10 +95,11 @@ class EpisodeRunner:
     """A model and an environment, fitted to each other. Get one from :func:`open_runner`.
 
     ``stuck`` knows in which of the episodes played since the last ``rewind`` the agent was stuck.
+    ``lent`` is the user's VecEnv, and ``venv`` the same as the model sees it.
     """
 
     def __init__(self, agent: Agent, inputs: TrainingInputs, env: VecEnv, undo: Callable[[], None]) -> None:
-        self.agent, self.inputs, self._env, self._undo = agent, inputs, env, undo
+        self.agent, self.inputs, self.lent, self._undo = agent, inputs, env, undo
         self.rewind()
 
     @functools.cached_property
@@ -115,7 +121,7 @@ class EpisodeRunner:
         :param wrap: applied to each environment that lives in this process, below the auto-reset
         """
         self._undo()
-        base, wrappers = unwrap(self._env)
+        base, wrappers = unwrap(self.lent)
         base = lean(base)
         if wrap is not None and isinstance(base, DummyVecEnv):
             base.envs = [wrap(env) for env in base.envs]
@@ -168,9 +174,7 @@ class EpisodeRunner:
         agent, width = self.agent, self.venv.num_envs
         numbers = np.arange(width) + episodes.start
         live = numbers < episodes.stop
-        generators = (
-            [] if deterministic else [np.random.default_rng([seed, number, 1]) for number in numbers.tolist()]
-        )
+        generators = [] if deterministic else [sampling_rng(seed + number) for number in numbers.tolist()]
         observations, memory = self.reset(episodes, seed, via), agent.initial_state(width)
         for step in itertools.count():
             if step == STEP_LIMIT and max_steps is None:
@@ -226,13 +230,25 @@ class EpisodeRunner:
         )
 
 
+def fitted_inputs(model: BaseAlgorithm, venv: VecEnv) -> TrainingInputs:
+    """How the model is to see this environment, unchecked; an error if their spaces do not fit."""
+    base, wrappers = unwrap(venv)
+    others = [wrapper.observation_space for wrapper in wrappers if stage_of(wrapper)[0] == "other"]
+    inputs = TrainingInputs(model, base.observation_space, pipeline_of_env(venv), others)
+    if model.action_space != venv.action_space:
+        raise ValueError(
+            f"The model acts in {model.action_space}, but the environment takes {venv.action_space}. "
+            "Pass the environment that the model was trained on, with the same wrappers."
+        )
+    return inputs
+
+
 @contextmanager
 def open_runner(model: BaseAlgorithm, env: gym.Env | VecEnv) -> Iterator[EpisodeRunner]:
     """A runner that leaves the model, the environment and the global random state as they were."""
     if not isinstance(env, gym.Env | VecEnv):
         raise TypeError(f"env must be a Gymnasium environment or an SB3 VecEnv; got {env!r}. Use gym.make().")
     agent, venv = Agent(model), vectorized(env)
-    base, wrappers = unwrap(venv)
     with (
         kept_global_random_state(),
         used_in_place(venv) as undo,
@@ -240,14 +256,8 @@ def open_runner(model: BaseAlgorithm, env: gym.Env | VecEnv) -> Iterator[Episode
         evaluating(model.policy),
     ):
         try:
-            others = [wrapper.observation_space for wrapper in wrappers if stage_of(wrapper)[0] == "other"]
-            inputs = TrainingInputs(model, base.observation_space, pipeline_of_env(venv), others)
-            if agent.action_space != venv.action_space:
-                raise ValueError(
-                    f"The model acts in {agent.action_space}, but the environment takes {venv.action_space}. "
-                    "Pass the environment that the model was trained on, with the same wrappers."
-                )
-            with RenderState(lean(base)).paused():
+            inputs = fitted_inputs(model, venv)
+            with RenderState(lean(unwrap(venv)[0])).paused():
                 runner = EpisodeRunner(agent, inputs, venv, undo)
                 inputs.check(lambda: runner.sample.observation)
                 yield runner

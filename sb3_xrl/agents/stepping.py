@@ -8,9 +8,8 @@ import gymnasium as gym
 import numpy as np
 from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv
 
+from sb3_xrl.rewind.simulation import as_number
 from sb3_xrl.utils import batches
-
-_SEQUENCES = (np.ndarray, list, tuple)
 
 
 class LeanVecEnv(DummyVecEnv):
@@ -21,12 +20,6 @@ class LeanVecEnv(DummyVecEnv):
         plain = self.buf_obs.get(None)  # type: ignore[call-overload]
         for lane, (env, action) in enumerate(zip(self.envs, self.actions, strict=True)):
             observation, reward, terminated, truncated, info = env.step(action)
-            if isinstance(reward, _SEQUENCES):
-                if np.size(reward) != 1:
-                    raise ValueError(
-                        f"The reward is the vector {reward}. Wrap the environment in RewardComponents."
-                    )
-                reward = np.ravel(reward)[0]
             info = {**info, "TimeLimit.truncated": truncated and not terminated}
             if done := bool(terminated or truncated):
                 info["terminal_observation"] = batches.each(np.array, observation)
@@ -35,7 +28,7 @@ class LeanVecEnv(DummyVecEnv):
                 self._save_obs(lane, observation)
             else:
                 plain[lane] = observation
-            rewards.append(reward)
+            rewards.append(as_number(reward))
             dones.append(done)
             infos.append(info)
         return (

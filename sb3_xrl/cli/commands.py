@@ -34,6 +34,8 @@ def explain(
     k: int = 8,
     method: Literal["highlights", "div", "frequency"] = "highlights",
     importance: str | None = None,
+    budget: int | None = None,
+    hold: int | None = None,
     critic_steps: int | None = None,
     max_steps: int | None = None,
     frames: Frames = None,
@@ -51,8 +53,11 @@ def explain(
     :param episodes: How many episodes to watch.
     :param k: How many clips to keep.
     :param method: How to select them.
-    :param importance: max_minus_min, best_minus_second, or a component's name. By default the first, or for an
-        agent without action values, how much a step changed its outlook.
+    :param importance: measured, to rank states by what other actions really change; or by the agent's own
+        values, max_minus_min, best_minus_second or a component's name. By default max_minus_min for an agent that
+        has action values of its own, else measured.
+    :param budget: About the most simulator steps for measuring key states; by default 3 for each step watched.
+    :param hold: For how many steps other actions are kept up; by default 1, and longer where 1 tells little.
     :param critic_steps: Steps spent on fitting bars to an agent that has none; 50,000 by default, 0 for no bars.
     :param max_steps: Cut episodes after this many steps.
     :param frames: Insist on the environment's frames, or make no video. By default, the clips of an environment
@@ -68,7 +73,13 @@ def explain(
 
         agent, env = open_agent(cleanup, model, options, vecnormalize, frame_stack, frames)
         critic_steps = steps_for_critic(agent, env, options, critic_steps)
-        arguments: dict[str, Any] = {"k": k, "method": method, "frames": frames}
+        arguments: dict[str, Any] = {
+            "k": k,
+            "method": method,
+            "frames": frames,
+            "budget": budget,
+            "hold": hold,
+        }
         if importance is not None:
             arguments["importance"] = checked_importance(agent, importance)
         shared = {"n_episodes": episodes, "max_steps": max_steps, "seed": seed}

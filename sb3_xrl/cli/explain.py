@@ -86,7 +86,7 @@ def steps_for_critic(model: Any, env: VecEnv, options: EnvOptions, steps: int | 
 
 
 def checked_importance(model: Any, importance: str) -> str:
-    """``summarize`` takes max_minus_min for "not given", and then measures some agents otherwise."""
+    """Under max_minus_min, ``summarize`` ranks the states of an agent without action values in another way."""
     if importance == "max_minus_min" and not isinstance(model.action_space, spaces.Discrete):
         measure = Scorer(Agent(model), None, importance).measure
         if not measure.startswith("the best"):

@@ -12,9 +12,9 @@ import numpy as np
 from stable_baselines3.common.vec_env import VecEnv
 
 from sb3_xrl.agents.episodes import Steps
-from sb3_xrl.highlights.frames import Shot, step_rate
 from sb3_xrl.highlights.importance import Scorer
-from sb3_xrl.highlights.observations import draw_observations
+from sb3_xrl.rendering.observations import draw_observations
+from sb3_xrl.rendering.recorders import Shot, step_rate
 from sb3_xrl.results import Clip, Decomposition, Summary
 from sb3_xrl.rewards import names
 from sb3_xrl.utils import batches
@@ -23,6 +23,10 @@ from sb3_xrl.utils.checks import require_count
 from sb3_xrl.utils.frames import stack_frames
 
 Method = Literal["highlights", "div", "frequency"]
+_NO_IMPORTANCE = "Every state has importance 0, so these clips are arbitrary. Is the model trained?"
+_NO_STAKES = (
+    "In no state that was tried did one other action change the return, so these clips are arbitrary."
+)
 
 
 @dataclass(frozen=True)
@@ -37,10 +41,14 @@ class Settings:
     frames: bool | None
     steps_per_second: float | None
     seed: int
+    budget: int | None = 0
+    hold: int | None = None
 
     def __post_init__(self) -> None:
         require_count(1, k=self.k)
         require_count(0, before=self.before, after=self.after, gap=self.gap, seed=self.seed)
+        require_count(0, budget=self.budget or 0)
+        require_count(1, hold=1 if self.hold is None else self.hold)
         if self.method not in get_args(Method):
             raise ValueError(f"method must be one of {get_args(Method)}; got {self.method!r}.")
         if self.steps_per_second is not None and not self.steps_per_second > 0:
@@ -85,9 +93,8 @@ class ClipBuilder:
         self.why_no_frames: str | None = None
         self._feature_names = attribute(venv, "feature_names")
         self._step_rate = settings.steps_per_second or step_rate(venv)
-        self._action_names = names.action_names(venv) if scorer.critic is None else scorer.critic.action_names
-        if self._action_names is None and venv.action_space.shape == ():
-            self._action_names = names.numbered_actions(venv.action_space.n)  # type: ignore[attr-defined]
+        is_discrete = venv.action_space.shape == ()
+        self._action_names = names.names_for_actions(venv, scorer.critic) if is_discrete else None
 
     def clip(self, moments: Sequence[Moment], key_step: int) -> Clip:
         steps = Steps.join(moment.steps for moment in moments)
@@ -100,7 +107,7 @@ class ClipBuilder:
             observation=batches.take(steps.observation, key),
             action=action if action.ndim else action.item(),
             first_step=int(steps.step[0]),
-            step_labels=tuple(map(self._label, steps.action)),
+            step_labels=tuple(names.action_label(each, self._action_names) for each in steps.action),
             step_importance=np.array([moment.importance for moment in moments]),
             step_decompositions=self._decompositions(steps, batches.concatenate([m.bars for m in moments])),
             **self._video([moment.shot for moment in moments if moment.shot is not None]),
@@ -114,9 +121,14 @@ class ClipBuilder:
         n_states: int,
         notes: list[str],
         stuck: list[str],
+        measure: str | None = None,
+        n_measuring_steps: int = 0,
         **settings: Any,
     ) -> Summary:
-        """:param stuck: the notes of a ``StuckDetector``"""
+        """
+        :param stuck: the notes of a ``StuckDetector``
+        :param measure: how importance was measured, if not by the scorer
+        """
         ranked = sorted(
             clips, key=lambda clip: (np.isnan(clip.importance), -clip.importance, clip.episode, clip.step)
         )
@@ -137,28 +149,21 @@ class ClipBuilder:
         if ranked and self.why_no_frames:
             notes.append(f"The clips show observations, as the environment cannot draw: {self.why_no_frames}")
         if ranked and self.settings.method != "frequency" and not any(clip.importance for clip in ranked):
-            notes = [
-                *notes,
-                "Every state has importance 0, so these clips are arbitrary. Is the model trained?",
-            ]
+            notes.append(_NO_STAKES if measure else _NO_IMPORTANCE)
         states = {batches.flatten(batches.take(clip.observation, None)).tobytes() for clip in ranked}
         if self.settings.method == "highlights" and len(states) < len(ranked):
             notes = [*notes, 'Some clips show the same key state. method="div" skips repeats.']
         return Summary(
             clips=tuple(ranked),
             method=self.settings.method,
-            measure=self.scorer.measure,
+            measure=measure or self.scorer.measure,
             selection=selection,
             n_episodes=n_episodes,
             n_states=n_states,
             notes=tuple(notes),
+            n_measuring_steps=n_measuring_steps,
             settings=dataclasses.asdict(self.settings) | settings,
         )
-
-    def _label(self, action: np.ndarray) -> str:
-        if self._action_names is not None:
-            return self._action_names[int(action)]
-        return f"[{', '.join(f'{value:.2g}' for value in action.reshape(-1))}]"
 
     def _decompositions(self, steps: Steps, bars: np.ndarray | None) -> Decomposition | None:
         if bars is None:

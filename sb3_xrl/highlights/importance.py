@@ -13,6 +13,7 @@ from sb3_xrl.agents.agent import Agent
 from sb3_xrl.agents.episodes import EpisodeRunner, Steps
 from sb3_xrl.utils import batches
 
+MEASURED = "measured"
 _SAMPLED_ACTIONS = 64
 
 
@@ -79,15 +80,14 @@ class Scorer:
                 "value function's one-step error" if has_values else "step's reward"
             )
         else:
-            offered = [*_SPREADS, *components] if self._values is not None else []
+            offered = [MEASURED, *_SPREADS, *components] if self._values is not None else [MEASURED]
             raise ValueError(
                 f"importance={importance!r} does not apply to this {type(agent.model).__name__}. Pass a function "
-                f"of the state{f' or one of {offered}' if offered else ', or leave it out'}. "
+                f"of the state or one of {offered}. "
                 "A component's name needs an RDDQN or a critic from decompose()."
             )
-        has_q_values = self._sampled is not None or agent.q_network is not None
         has_state_values = self._values is None and hasattr(agent.policy, "predict_values")
-        if runner is not None and critic is None and (has_q_values or has_state_values):
+        if runner is not None and critic is None and (agent.has_action_values or has_state_values):
             self._scale = runner.inputs.reward_scale(lambda: self._returns_over_values(runner.sample))
 
     def bars(self, steps: Steps) -> np.ndarray | None:
@@ -142,7 +142,7 @@ class Scorer:
             return lambda steps, _: steps.q_values * self._scale, "action value"
         if isinstance(agent.action_space, spaces.Discrete) and hasattr(agent.policy, "get_distribution"):
             return lambda steps, _: steps.probabilities, "action probability"
-        if hasattr(getattr(agent.policy, "critic", None), "q_networks"):
+        if agent.has_action_values:
             from scipy.stats import qmc  # slow to import
 
             # One evenly spread sample serves every state, so that states differ only by their values.

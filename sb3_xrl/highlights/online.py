@@ -12,8 +12,8 @@ from sb3_xrl.agents.episodes import Steps
 from sb3_xrl.agents.stuck import StuckDetector
 from sb3_xrl.highlights import selection
 from sb3_xrl.highlights.clips import ClipBuilder, Moment
-from sb3_xrl.highlights.frames import Shot
 from sb3_xrl.highlights.selection import Place
+from sb3_xrl.rendering.recorders import Shot
 from sb3_xrl.results import Summary
 from sb3_xrl.utils import batches
 

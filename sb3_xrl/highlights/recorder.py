@@ -14,9 +14,9 @@ from sb3_xrl.agents.episodes import Steps, open_runner
 from sb3_xrl.agents.preprocessing import Preprocessor, find_stage
 from sb3_xrl.agents.stepping import vectorized
 from sb3_xrl.highlights.clips import ClipBuilder, Method, Settings
-from sb3_xrl.highlights.frames import FrameRecorder, why_no_frames
-from sb3_xrl.highlights.importance import Importance, Scorer, find_critic
+from sb3_xrl.highlights.importance import MEASURED, Importance, Scorer, find_critic
 from sb3_xrl.highlights.online import OnlineSummary
+from sb3_xrl.rendering.recorders import FrameRecorder, why_no_frames
 from sb3_xrl.results import Summary
 from sb3_xrl.utils import batches
 
@@ -53,6 +53,10 @@ class HighlightsRecorder(gym.Wrapper):
             raise TypeError(
                 f"HighlightsRecorder wraps one Gymnasium environment, not a {type(env).__name__}. "
                 "Put it inside the VecEnv, or use summarize()."
+            )
+        if importance == MEASURED:
+            raise ValueError(
+                'A recorder cannot return to a state. For importance="measured", use summarize().'
             )
         settings = Settings(k, before, after, gap, method, frames, steps_per_second, seed)
         cause = why_no_frames(env, frames)
@@ -122,7 +126,9 @@ class HighlightsRecorder(gym.Wrapper):
 
     def summary(self) -> Summary:
         """The summary of all the steps so far. Recording can go on afterwards."""
-        notes = []
+        notes = [
+            "The key states are unmeasured, as a recorder cannot return to them. summarize() measures them."
+        ]
         if self._departures:
             notes.append(
                 f"In {self._departures:,} of {self._online.n_states:,} steps, the action taken was not the model's "

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
 import numpy as np
@@ -16,11 +17,16 @@ _DIVERSITY_PERCENTILE = 3
 
 
 def select_offline(
-    priorities: Sequence[np.ndarray], k: int, spacing: int, resembles: Resembles | None = None
+    priorities: Sequence[np.ndarray],
+    k: int,
+    spacing: int,
+    resembles: Resembles | None = None,
+    first: Sequence[Place] = (),
 ) -> list[Place]:
     """Take states by falling priority, the earlier of equal ones first.
 
     :param priorities: for each episode, each step's priority; NaN if the state is not eligible
+    :param first: states that go before all others
 
     The other arguments are those of :func:`select`.
     """
@@ -32,7 +38,7 @@ def select_offline(
         return episode, int(index - starts[episode])
 
     order = np.argsort(-flat, kind="stable")[: np.count_nonzero(~np.isnan(flat))]
-    return select(map(place, order), k, spacing, resembles)
+    return select(itertools.chain(first, map(place, order)), k, spacing, resembles)
 
 
 def select(ranked: Iterable[Place], k: int, spacing: int, resembles: Resembles | None = None) -> list[Place]:

@@ -17,12 +17,14 @@ from tqdm.auto import tqdm
 
 from sb3_xrl.agents.episodes import EpisodeRunner, Steps, in_batches, open_runner
 from sb3_xrl.agents.preprocessing import is_wrapped
+from sb3_xrl.counterfactuals.branching import REPLAY_REMEDY
 from sb3_xrl.highlights.clips import ClipBuilder, Method, Moment, Settings
-from sb3_xrl.highlights.frames import FrameRecorder, VecFrameRecorder, why_no_frames
-from sb3_xrl.highlights.importance import Importance, Scorer, find_critic
+from sb3_xrl.highlights.importance import MEASURED, Importance, Scorer, find_critic
+from sb3_xrl.highlights.measuring import Measurer
 from sb3_xrl.highlights.offline import OfflineScores, fingerprints
 from sb3_xrl.highlights.online import OnlineSummary
 from sb3_xrl.highlights.selection import Place
+from sb3_xrl.rendering.recorders import FrameRecorder, VecFrameRecorder, why_no_frames
 from sb3_xrl.results import Clip, Summary
 from sb3_xrl.utils import batches
 from sb3_xrl.utils.checks import require_count
@@ -34,7 +36,13 @@ _NO_TRACES = (
     "This model's file keeps no trace of its training, so it is unchecked that it needs no VecNormalize. "
     "load_model's vecnormalize= settles that."
 )
-_NOT_REPLAYABLE = "The environment does not replay exactly, so the clips were selected and drawn in one pass."
+_NOT_REPLAYABLE = (
+    "The environment does not replay exactly, so the clips were selected and drawn in one pass, and their key states "
+    "are unmeasured."
+)
+_REAL_STAKES = (
+    "the measured return of the best action less that of the worst, among {:,} states that were tried"
+)
 
 
 def summarize(
@@ -48,15 +56,18 @@ def summarize(
     seed: int = 0,
     *,
     method: Method = "highlights",
-    importance: Importance = "max_minus_min",
+    importance: Importance | None = None,
     critic: BaseAlgorithm | None = None,
     deterministic: bool | None = None,
     frames: bool | None = None,
     steps_per_second: float | None = None,
     max_steps: int | None = None,
+    budget: int | None = None,
+    hold: int | None = None,
+    n_jobs: int | None = None,
     progress_bar: bool | None = None,
 ) -> Summary:
-    """Watch an agent, and keep clips of its most important states.
+    """Watch an agent, keep clips of its most important states, and measure what other actions would do there.
 
     :param model: any SB3 or sb3-contrib model, or a critic made by ``decompose``
     :param env: plain or vectorised, made with ``render_mode="rgb_array"`` for real frames
@@ -68,7 +79,9 @@ def summarize(
     :param seed: episode ``e`` starts from ``reset(seed=seed + e)``
     :param method: "highlights"; "div", which also skips states like those already shown; or "frequency",
         which draws states at random
-    :param importance: "max_minus_min", "best_minus_second", a component's name, or a function of a ``State``
+    :param importance: "measured", which ranks by what the simulator shows to be at stake; or by the agent's own
+        values "max_minus_min", "best_minus_second", a component's name, or a function of a ``State``. By default
+        "max_minus_min" for an agent that has action values of its own and no ``critic``, else "measured"
     :param critic: the model's critic from ``decompose``, which gives action values and bars
     :param deterministic: take the likeliest actions; true unless the critic values sampled ones
     :param frames: by default the environment's frames, or its observations if it cannot draw; true to insist on
@@ -76,23 +89,42 @@ def summarize(
     :param steps_per_second: the video's speed, if not the environment's own
     :param max_steps: cut episodes after this many steps; without it, 30,000 steps are an error, and a stuck
         Atari game is cut after a minute
+    :param budget: about the most simulator steps for ranking and measuring states; by default 3 for each step that
+        was watched, and at least 1,000. With 0, nothing is measured
+    :param hold: for how many steps other actions are kept up; by default 1, and longer too where 1 tells little
+    :param n_jobs: worker processes for measuring, as in joblib
     :param progress_bar: show progress; by default in a terminal or notebook, once the call has taken 2 seconds
     """
-    settings = Settings(k, before, after, gap, method, frames, steps_per_second, seed)
+    settings = Settings(k, before, after, gap, method, frames, steps_per_second, seed, budget, hold)
     require_count(1, n_episodes=n_episodes, max_steps=1 if max_steps is None else max_steps)
     critic = find_critic(model, critic)
     if deterministic is None:
         deterministic = getattr(critic, "deterministic", True)
+    if importance == MEASURED and (budget == 0 or method == "frequency"):
+        raise ValueError(
+            f'importance="measured" cannot go with {"budget=0" if budget == 0 else "random states"}.'
+        )
     # A critic holds a copy of its model, and a record of what that model observes.
     with open_runner(critic or model, env) as runner:
-        builder = ClipBuilder(settings, Scorer(runner.agent, critic, importance, runner), runner.venv)
-        return _Job(runner, builder, n_episodes, deterministic, max_steps, progress_bar).run(env)
+        has_own_values = runner.agent.has_action_values and not hasattr(critic, "explained_model")
+        is_measured = importance == MEASURED or not (
+            importance or has_own_values or budget == 0 or method == "frequency"
+        )
+        proposal = "max_minus_min" if importance is None or is_measured else importance
+        builder = ClipBuilder(settings, Scorer(runner.agent, critic, proposal, runner), runner.venv)
+        job = _Job(
+            runner, builder, n_episodes, deterministic, max_steps, progress_bar, critic or model, n_jobs
+        )
+        return job.run(env, is_measured, must_measure=importance == MEASURED)
 
 
 def dry_run(model: BaseAlgorithm, env: gym.Env | VecEnv, **arguments: Any) -> None:
     """Summarise one step, to raise now what would otherwise be raised after long work."""
     require_count(1, n_episodes=arguments.get("n_episodes", 1))
     arguments.update(n_episodes=1, max_steps=1, progress_bar=False)
+    require_count(0, budget=arguments.get("budget") or 0)
+    if arguments.get("importance") != MEASURED:
+        arguments["budget"] = 0
     with warnings.catch_warnings(action="ignore"):
         summarize(model, env, **arguments)
 
@@ -105,12 +137,15 @@ class _Job:
     deterministic: bool
     max_steps: int | None
     progress_bar: bool | None
+    model: Any
+    n_jobs: int | None
     _reward: float = 0.0
     # The returns as a Monitor reports them, which may lie inside a wrapper that changes the reward.
     _monitored: dict[int, float] = field(default_factory=dict)
 
-    def run(self, env: gym.Env | VecEnv) -> Summary:
-        extras = {"deterministic": self.deterministic, "max_steps": self.max_steps}
+    def run(self, env: gym.Env | VecEnv, is_measured: bool, must_measure: bool) -> Summary:
+        """:param is_measured: rank by real stakes; if that cannot be done, it is an error only with ``must_measure``"""
+        extras: dict[str, Any] = {"deterministic": self.deterministic, "max_steps": self.max_steps}
         recorder, settings = self._restart(self.runner), self.builder.settings
         observations = self.runner.reset(range(1), settings.seed, recorder)
         self.builder.why_no_frames = why_no_frames(env, settings.frames, lambda: recorder.draw(0))
@@ -119,18 +154,35 @@ class _Job:
         independent = first == self._opening(recorder)
         if independent or first == self._opening(self._restart(self.runner)):
             with tempfile.TemporaryFile() as spool:
-                scores = OfflineScores(self.builder, spool)
+                scores = OfflineScores(self.builder, spool, is_measured)
                 for steps in in_batches(self._watch(self._restart(self.runner), draw=False)):
                     scores.add(steps)
-                places, stuck = (
-                    scores.select(self.runner.stuck.found),
-                    self.runner.stuck.notes(self.n_episodes),
+                idle, stuck = self.runner.stuck.found, self.runner.stuck.notes(self.n_episodes)
+                measurer = Measurer(
+                    self.model,
+                    self.runner,
+                    self.builder,
+                    scores,
+                    self.progress_bar,
+                    n_jobs=self.n_jobs,
+                    **extras,
                 )
+                ranked = measurer.rank(idle) if is_measured else []
+                if must_measure and measurer.fault is not None:
+                    raise measurer.fault
+                places = scores.select(idle, ranked)
             for runner, rounds, whole in self._ways_to_replay(places, independent):
                 if (clips := self._replay(runner, rounds, whole, scores, places)) is not None:
+                    if measurer.budget:
+                        clips = measurer.measure(clips, places, bool(ranked))
+                    notes = [*measurer.notes, *self._notes()]
+                    measure = _REAL_STAKES.format(len(ranked)) if ranked else None
+                    counts = self.n_episodes, scores.n_states
                     return self.builder.summary(
-                        clips, "offline", self.n_episodes, scores.n_states, self._notes(), stuck, **extras
+                        clips, "offline", *counts, notes, stuck, measure, measurer.n_steps, **extras
                     )
+        if must_measure:
+            raise ValueError(f'importance="measured" needs an environment that replays. {REPLAY_REMEDY}')
         online, recorder = OnlineSummary(self.builder), self._restart(self.runner)
         for steps in self._watch(recorder, draw=settings.has_video):
             online.add(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
@@ -11,6 +12,8 @@ from sb3_xrl.presets.preset import Native, Preset
 from sb3_xrl.utils.attributes import attribute, has_attribute
 
 _FRAMES_PER_SECOND = 60
+# Its length comes first, in four bytes, of which the last is 0.
+_TWISTER = re.compile(rb"(?<=\x00)\d+(?: \d+){623}")
 IDLE_ADVICE = (
     "Many Atari games wait for FIRE, which SB3's AtariWrapper presses after each life unless "
     "terminal_on_life_loss=False."
@@ -45,6 +48,20 @@ def _step_rate(venv: Any) -> float | None:
     return None if skip is None else _FRAMES_PER_SECOND / float(np.mean(skip))
 
 
+def _reseed(ale: Any, seed: int) -> bool:
+    """ALE takes a seed only as it loads a game. So shuffle the words of its Mersenne Twisters in a saved state."""
+    if not ale.getFloat("repeat_action_probability"):
+        return False
+    rng, state = np.random.default_rng(seed), ale.cloneState(include_rng=True)
+    content, count = _TWISTER.subn(
+        lambda words: b" ".join(rng.permutation(words[0].split())), state.serialize()
+    )
+    if not count:
+        raise ValueError("This ale-py's sticky actions cannot be reseeded. Set repeat_action_probability=0.")
+    ale.restoreState(type(state)(content))
+    return True
+
+
 PRESETS = {
     "ale_py": Preset(
         matches=lambda env: has_attribute(env, "get_action_meanings"),
@@ -56,6 +73,8 @@ PRESETS = {
 }
 NATIVES = {
     "ale_py._ale_py.ALEInterface": Native(
-        lambda ale: ale.cloneState(include_rng=True), lambda ale, saved: ale.restoreState(saved)
+        lambda ale: ale.cloneState(include_rng=True),
+        lambda ale, saved: ale.restoreState(saved),
+        reseed=_reseed,
     )
 }

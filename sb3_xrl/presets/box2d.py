@@ -16,8 +16,18 @@ class _LatestParticle(list):
         super().append(particle)
 
 
+def _observes_frames(env: Any) -> bool:
+    """Whether a wrapper may show the agent the picture, and so the exhaust."""
+    return env.observation_space.shape is None or env.observation_space.dtype == "uint8"
+
+
+def _stop_exhaust(env: Any) -> None:
+    if not _observes_frames(env):
+        env.unwrapped.render_mode = None
+
+
 def _keep_exhaust_in(kind: type[list], venv: Any, lanes: Sequence[int]) -> None:
-    for lane in lanes:
+    for lane in () if _observes_frames(venv) else lanes:
         venv.env_method("_clean_particles", True, indices=[lane])
         venv.env_method("set_wrapper_attr", "particles", kind(), indices=[lane])
 
@@ -29,6 +39,8 @@ def _aim_lidar(venv: Any, lanes: Sequence[int], step: int) -> None:
 PRESETS = {
     "gymnasium.envs.box2d.lunar_lander": Preset(
         matches=lambda env: has_attribute(env, "_clean_particles"),
+        action_names=lambda env: ("do nothing", "left engine", "main engine", "right engine"),
+        stop_drawing=_stop_exhaust,
         lead_in=7,  # a particle's life of at most 1 falls by 0.15 a frame
         pause=lambda venv, lanes: _keep_exhaust_in(_LatestParticle, venv, lanes),
         resume=lambda venv, lanes, step: _keep_exhaust_in(list, venv, lanes),

@@ -27,7 +27,7 @@ def _scale_and_offset(worst: float, best: float, normalize: bool) -> tuple[float
 
 
 def highway_components(features: Features, config: Config) -> dict[str, float]:
-    """Split the reward of ``highway-v0``. Off the road, every part is zero.
+    """Split the reward of ``highway-v0``. Off the road, every part is zero. Features may be arrays.
 
     :param features: the step's ``info["rewards"]``
     :param config: the environment's configuration
@@ -36,7 +36,7 @@ def highway_components(features: Features, config: Config) -> dict[str, float]:
     crash = config["collision_reward"]
     scale, offset = _scale_and_offset(crash, speed + right_lane, config["normalize_reward"])
     on_road = features["on_road_reward"]
-    scale *= on_road
+    scale = scale * on_road
     return {
         "speed": scale * speed * features["high_speed_reward"],
         "right_lane": scale * right_lane * features["right_lane_reward"],
@@ -184,11 +184,13 @@ PRESETS = {
         matches=_matches,
         registers_ids=True,
         components=_components,
+        batches=lambda env: getattr(env.unwrapped, "batches_of", lambda _: None)(env),
         action_names=_action_names,
         mask_reader=_mask_reader,
         step_rate=lambda venv: attribute(venv, "config")["policy_frequency"],  # render_fps is twice that
         render=_render,
         frame_hooks=_frame_hooks,
         skip_frames=_skip_frames,
+        stop_drawing=lambda env: _skip_frames(env.unwrapped),
     )
 }

@@ -18,13 +18,16 @@ class RewardSplit(NamedTuple):
 class Preset:
     """What is known about an environment. The defaults mean that nothing is.
 
-    Functions get the unwrapped one. For a team:
+    Functions get the unwrapped one.
+
+    :param batches: given the whole wrapped environment, an object with the methods of ``HasBatches`` for it, or None
+
+    For a team:
 
     :param no_op: the discrete action that does nothing. With continuous actions, 0 then does nothing.
     :param team: the agents whose reward is explained by default: one side if there are opposed sides, else all
     :param speakers: the agents all of whose actions, the no-op too, send a message
     :param set_silent: ``set_silent(env, speaker, is_silent)`` stops or restores a speaker's messages
-    :param batches: given the whole wrapped environment, an object with the methods of ``HasBatches`` for it, or None
 
     For a single agent. Where ``venv`` is named, the environments may be in other processes:
 
@@ -38,6 +41,7 @@ class Preset:
     :param render: given the whole wrapped environment, draws a frame where its own ``render()`` will not do
     :param frame_hooks: ``frame_hooks(env, capture)``: attributes that make a step call ``capture()`` at each frame
     :param skip_frames: keeps the next step from drawing frames of its own
+    :param stop_drawing: given a whole wrapped environment that is never drawn, spares it the work that frames need
     :param lead_in: how many steps must be drawn, and thrown away, before a frame is true
     :param pause: ``pause(venv, lanes)``: these environments' next steps are not drawn
     :param resume: ``resume(venv, lanes, step)``: they are drawn from this step of their episodes on
@@ -59,6 +63,7 @@ class Preset:
     render: Callable[[Any], Any] | None = None
     frame_hooks: Callable[[Any, Callable[[], None]], dict[str, Any]] = lambda env, capture: {}
     skip_frames: Callable[[Any], None] = lambda env: None
+    stop_drawing: Callable[[Any], None] = lambda env: None
     lead_in: int = 0
     pause: Callable[[Any, Sequence[int]], None] = lambda venv, lanes: None
     resume: Callable[[Any, Sequence[int], int], None] = lambda venv, lanes, step: None
@@ -71,12 +76,14 @@ class Native(NamedTuple):
     :param load: ``load(obj, saved)`` writes it into that object, or into another environment's
     :param is_setting: whether steps leave it alone, so that a snapshot within an episode need not hold it
     :param blank: the attributes that a copy gets in place of those that cannot be copied
+    :param reseed: ``reseed(obj, seed)`` gives it other luck, and says whether it has any
     """
 
     save: Callable[[Any], Any]
     load: Callable[[Any, Any], None]
     is_setting: bool = False
     blank: dict[str, Any] | None = None
+    reseed: Callable[[Any, int], bool] = lambda obj, seed: False
 
 
 def all_agents(env: Any) -> Sequence[Hashable]:

@@ -61,6 +61,15 @@ def name_ticks(axis: Any, names: Sequence[object], width: int = 24, **properties
     axis.set_ticks(range(len(names)), labels, parse_math=False, usetex=False, fontfamily=family, **properties)
 
 
+def finish_rows(ax: Axes, names: Sequence[object], width: int = 24) -> None:
+    """Name the rows of a chart of horizontal bars, from the top."""
+    name_ticks(ax.yaxis, names, width)
+    ax.set_ylim(len(names) - 0.4, -0.6)
+    ax.use_sticky_edges = False
+    ax.axvline(0, color=style.FAINT, linewidth=0.8)
+    tidy(ax)
+
+
 def legend(ax: Axes, handles: Sequence[Artist], names: Sequence[object]) -> None:
     """A legend to the right of the axes."""
     labels = [style.wrapped(name, 22, 2) for name in names]

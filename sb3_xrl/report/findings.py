@@ -7,8 +7,19 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sb3_xrl.results import Clip, Contrast, Decomposition, Faithfulness, Result, ShapleyValues, Summary
-from sb3_xrl.results.wording import UNMEASURED, listed
+from sb3_xrl.results import (
+    Clip,
+    Contrast,
+    Counterfactual,
+    Decomposition,
+    Faithfulness,
+    MeasuredContrast,
+    Result,
+    ShapleyValues,
+    Summary,
+    WhatIf,
+)
+from sb3_xrl.results.wording import UNMEASURED, counted, listed
 
 # A player adds nothing if its whole interval lies within this share of the largest value that is shown.
 _NEGLIGIBLE = 0.05
@@ -31,12 +42,7 @@ def findings(results: Sequence[Result]) -> Iterator[Finding]:
             yield _priorities(states)
         match result:
             case Summary(clips=(first, *_)) if result.method != "frequency":
-                yield Finding(
-                    "When it matters",
-                    f"Of {result.n_states:,} states, step {first.step} of episode {first.episode} has the highest "
-                    f"importance ({result.measure}). There the agent takes {first.action_name}. What another "
-                    "action would have changed is unmeasured.",
-                )
+                yield _key_moment(result, first)
             case Summary(clips=()):
                 yield Finding("What it does", " ".join(result.notes) or "No state was chosen.", True)
             case Summary():
@@ -44,6 +50,10 @@ def findings(results: Sequence[Result]) -> Iterator[Finding]:
                     "What it does",
                     f"The clips show {len(result.clips)} random states out of {result.n_states:,}.",
                 )
+            case WhatIf():
+                yield Finding("What if it had acted otherwise", str(result.why_not(result.most_telling)))
+            case MeasuredContrast() | Counterfactual():
+                yield Finding("What if it had acted otherwise", str(result))
             case Contrast():
                 yield Finding("What it expects", str(result))
             case Faithfulness():
@@ -52,12 +62,44 @@ def findings(results: Sequence[Result]) -> Iterator[Finding]:
                 yield Finding("How far to trust “why not”", result.about_contrasts, is_doubtful)
             case ShapleyValues():
                 yield _credit(result)
+        if isinstance(result, Summary):
+            yield from _beliefs(result)
     if has_bars and not any(isinstance(result, Faithfulness) for result in results):
         yield Finding(
             "How far to trust it",
             "The bars are what a network expects, and this report holds no check of them.",
             True,
         )
+
+
+def _key_moment(summary: Summary, first: Clip) -> Finding:
+    place = f"step {first.step} of episode {first.episode}"
+    text = (
+        f"Of the states that were measured, the most is at stake at {place}."
+        if first.is_ranked_by_stakes
+        else f"Of {summary.n_states:,} states, {place} has the highest importance ({summary.measure})."
+    )
+    reason = (
+        "What another action would have changed is unmeasured."
+        if first.reason is None
+        else first.reason.finding
+    )
+    return Finding("When it matters", f"{text} There the agent takes {first.action_name}. {reason}")
+
+
+def _beliefs(summary: Summary) -> Iterator[Finding]:
+    """How the bars fared against replay, in the key states."""
+    found = [clip.what_if for clip in summary.clips if clip.what_if and clip.what_if.expected is not None]
+    if not (wrong := [each for each in found if each.contradicted.any()]):
+        return
+    counts = np.sum([each.contradicted.any(axis=0) for each in wrong], axis=0)
+    yield Finding(
+        "Where its beliefs are off",
+        f"In {len(wrong)} of the {counted(len(found), 'key state')} that could be compared, replay contradicts what the "
+        f"agent expects of another action, most often on {wrong[0].components[counts.argmax()]}. Its bars average "
+        "over states that look alike; go by the measured values.",
+        True,
+    )
 
 
 def _states_with_bars(result: Result) -> list[Decomposition]:

@@ -13,8 +13,9 @@ from typing import Any, NamedTuple
 import jinja2
 
 from sb3_xrl.report.findings import about_unknown_errors, findings
-from sb3_xrl.report.views import Views, thumbnail_uri, video_uri
+from sb3_xrl.report.views import Views, counterfactual_video, measured_contrasts, thumbnail_uri, video_uri
 from sb3_xrl.results import Result
+from sb3_xrl.results.wording import with_margin
 from sb3_xrl.utils.paths import atomic_path
 
 Results = Result | Iterable[Result] | Mapping[str, Result | Iterable[Result]]
@@ -100,7 +101,11 @@ def _template() -> jinja2.Template:
         lstrip_blocks=True,
     )
     environment.globals.update(
-        video_uri=video_uri, thumbnail_uri=thumbnail_uri, about_unknown_errors=about_unknown_errors
+        video_uri=video_uri,
+        thumbnail_uri=thumbnail_uri,
+        about_unknown_errors=about_unknown_errors,
+        counterfactual_video=counterfactual_video,
+        measured_contrasts=measured_contrasts,
     )
-    environment.filters["number"] = "{:.3g}".format
+    environment.filters.update(number="{:.3g}".format, with_margin=with_margin)
     return environment.get_template("report.html")

@@ -11,10 +11,23 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from sb3_xrl.report import bars, style
+from sb3_xrl.report import bars, measured_plots, style
 from sb3_xrl.report.findings import known_margins
-from sb3_xrl.results import Clip, Contrast, Decomposition, Faithfulness, Result, ShapleyValues, Summary
+from sb3_xrl.results import (
+    Clip,
+    Contrast,
+    Counterfactual,
+    Decomposition,
+    Faithfulness,
+    MeasuredContrast,
+    Result,
+    ShapleyValues,
+    Summary,
+    WhatIf,
+)
 from sb3_xrl.results.wording import LEARNED_LABEL
+
+_SENTENCE_WIDTH = 88
 
 
 def plot(result: Result, ax: Axes | None = None, **options: Any) -> Figure:
@@ -38,14 +51,16 @@ def _size(result: Result) -> tuple[float, float]:
     match result:
         case Decomposition():
             return bars.figure_size(result)
-        case Clip():
-            width, height = (
-                (5.0, 0.4) if result.decomposition is None else bars.figure_size(result.decomposition)
+        case Clip() | WhatIf() | Counterfactual():
+            return _width(result), sum(height for _, height in _parts(result)) + 0.4
+        case Summary(clips=(_, *_)):
+            (width, height), (rows, columns) = (
+                np.max([*map(_size, result.clips)], axis=0),
+                _grid(len(result.clips), 2),
             )
-            return width, height + _frame_height(result, width) + 0.4
-        case Summary(clips=(first, *_)):
-            (width, height), (rows, columns) = _size(first), _grid(len(result.clips), 2)
             return width * columns, height * rows
+        case MeasuredContrast():
+            return 8, 2.6 + 0.32 * len(result.difference)
         case Faithfulness():
             rows, columns = _grid(len(result.components), 5)
             return max(2.6 * columns, 3.2), 2.8 * rows
@@ -58,8 +73,40 @@ def _size(result: Result) -> tuple[float, float]:
     return 6, 3
 
 
-def _frame_height(clip: Clip, width: float) -> float:
-    return 0.0 if clip.frames is None else min(3.0, 0.8 * width * clip.frames.shape[1] / clip.frames.shape[2])
+def _width(result: Clip | WhatIf | Counterfactual) -> float:
+    if not isinstance(result, Clip):
+        return 7.5
+    why = result.decomposition
+    return max(5.0 if result.what_if is None else 7.5, 0 if why is None else bars.figure_size(why)[0])
+
+
+def _parts(result: Clip | WhatIf | Counterfactual) -> list[tuple[Any, float]]:
+    """What its plot shows from top to bottom, each with its height in inches."""
+    if isinstance(result, Counterfactual):
+        return [
+            (str(result), _sentence_height(result)),
+            (result, _frame_height(result.real.frames, 3.6) + 2.4),
+        ]
+    parts: list[tuple[Any, float]] = []
+    if isinstance(result, WhatIf):
+        parts.append((result, measured_plots.what_if_height(result)))
+    else:
+        if result.frames is not None:
+            parts.append((result.frames[result.key_frame], _frame_height(result.frames, _width(result))))
+        if result.decomposition is not None:
+            parts.append((result.decomposition, bars.figure_size(result.decomposition)[1]))
+        if result.what_if is not None and result.reason is not None:
+            parts.append((result.what_if, measured_plots.what_if_height(result.what_if)))
+            parts += [] if result.counterfactual else [(str(result.reason), _sentence_height(result.reason))]
+    return parts + _parts(result.counterfactual) if result.counterfactual else parts or [("", 0.4)]
+
+
+def _frame_height(frames: np.ndarray, width: float) -> float:
+    return min(3.0, 0.8 * width * frames.shape[1] / frames.shape[2])
+
+
+def _sentence_height(result: Result) -> float:
+    return 0.17 * (1 + len(str(result)) // _SENTENCE_WIDTH)
 
 
 def _grid(count: int, most_columns: int) -> tuple[int, int]:
@@ -100,27 +147,41 @@ def _(contrast: Contrast, ax: Axes) -> None:
         ax.bar_label(
             drawn, [f"{value:+.3g}"], padding=3, fontsize=8, weight="bold" if name in decisive else None
         )
-    _finish_rows(ax, list(contrast.difference))
+    bars.finish_rows(ax, list(contrast.difference))
     ax.margins(x=0.2)
     sides = style.wrapped(f"← favours {contrast.other}   |   favours {contrast.action} →", 80)
     ax.set_xlabel(f"{sides}\ndifference in expected return {LEARNED_LABEL}")
     ax.set_title(style.wrapped(contrast, 78, 5), loc="left", fontsize=9)
 
 
+_draw.register(MeasuredContrast, measured_plots.draw_measured_contrast)
+
+
 @_draw.register
-def _(clip: Clip, ax: Axes, **options: Any) -> None:
-    why, panels = clip.decomposition, [ax]
-    if clip.frames is not None and why is not None:
-        width, height = bars.figure_size(why)
-        panels = _split(ax, 2, 1, height_ratios=[_frame_height(clip, width), height - 0.6])
-    if clip.frames is not None:
-        panels[0].imshow(clip.frames[clip.key_frame])
-    if clip.frames is not None or why is None:
-        panels[0].set_axis_off()
-    if why is not None:
-        _draw(why, panels[-1], **options)
-    title = f"Episode {clip.episode}, step {clip.step}: {clip.action_name} (importance {clip.importance:.3g})"
-    panels[0].set_title(style.wrapped(title, 70, 2), fontsize=9)
+def _(result: Clip | WhatIf | Counterfactual, ax: Axes, **options: Any) -> None:
+    parts, heights = zip(*_parts(result), strict=True)
+    panels = _split(ax, len(parts), 1, height_ratios=heights)
+    for part, panel in zip(parts, panels, strict=True):
+        match part:
+            case Decomposition():
+                _draw(part, panel, **options)
+            case WhatIf():
+                measured_plots.draw_what_if(part, panel)
+            case Counterfactual():
+                measured_plots.draw_counterfactual(part, _split(panel, 4, 2))
+            case str():
+                panel.text(0, 0.5, style.wrapped(part, _SENTENCE_WIDTH, 8), va="center", in_layout=False)
+                panel.set_axis_off()
+            case _:
+                panel.imshow(part)
+                panel.set_axis_off()
+    if isinstance(result, Clip):
+        title = f"Episode {result.episode}, step {result.step}: {result.action_name} (importance {result.importance:.3g})"
+        panels[0].set_title(style.wrapped(title, 70, 2), fontsize=9)
+    elif isinstance(result, WhatIf):
+        panels[0].set_title(
+            style.wrapped(f"The agent takes {result.action}. What if it had not?", 70, 2), fontsize=9
+        )
 
 
 @_draw.register
@@ -174,7 +235,7 @@ def _(credit: ShapleyValues, ax: Axes, normalized: bool = False, by_component: b
             ax.barh(row, value, **style.fill(row))
     ax.errorbar(values, rows, xerr=margins, fmt="D", markersize=3, color=style.INK, linewidth=1, capsize=2)
     mark_unknown(ax, values, rows, margins)
-    _finish_rows(ax, credit.players)
+    bars.finish_rows(ax, credit.players)
     ax.set_xlabel(label)
 
 
@@ -205,11 +266,3 @@ def mark_unknown(
     for place in np.column_stack([x, y])[np.isnan(margins)].tolist():
         disc = {"boxstyle": "circle,pad=0.15", "facecolor": "white", "edgecolor": colour}
         ax.annotate("?", place, ha="center", va="center", fontsize=8, weight="bold", bbox=disc)
-
-
-def _finish_rows(ax: Axes, names: Any) -> None:
-    bars.name_ticks(ax.yaxis, names)
-    ax.set_ylim(len(names) - 0.4, -0.6)
-    ax.use_sticky_edges = False
-    ax.axvline(0, color=style.FAINT, linewidth=0.8)
-    bars.tidy(ax)

@@ -38,8 +38,8 @@ class Screen:
         else:
             size = width + 2 * _MARGIN + chart[0], _CAPTION + max(height + _MARGIN, chart[1])
             self._scene, corner = (_MARGIN, _CAPTION), (width + 2 * _MARGIN, size[1] - _CAPTION - chart[1])
-        self._size = tuple(2 * math.ceil(pixels / 2) for pixels in size)
-        self._chart = tuple(np.divide([corner, chart], self._size).reshape(-1))
+        self.size = tuple(2 * math.ceil(pixels / 2) for pixels in size)
+        self._chart = tuple(np.divide([corner, chart], self.size).reshape(-1))
 
     def frames(self, index: int) -> Iterator[np.ndarray]:
         """A clip at true speed, with a pause on its key frame. Each frame is valid until the next is made."""
@@ -72,7 +72,7 @@ class Screen:
 
     def _backdrops(self, index: int, first_row: int = 0) -> Iterator[np.ndarray]:
         """The caption and bars of each step. The axes are drawn once, as they take most of the time."""
-        clip, (width, height) = self._clips[index], self._size
+        clip, (width, height) = self._clips[index], self.size
         with mpl.rc_context(style.plot_settings()):
             figure = Figure((width / _DPI, height / _DPI), _DPI, facecolor="white", layout="constrained")
             canvas, chart = FigureCanvasAgg(figure), None
@@ -82,7 +82,7 @@ class Screen:
                 if len(self._clips) > 1
                 else place.capitalize()
             )
-            figure.text(_MARGIN / width, 1 - 20 / height, place, color="#5a6372")
+            figure.text(_MARGIN / width, 1 - 20 / height, place, color=style.GREY)
             caption = figure.text(_MARGIN / width, 1 - 46 / height, "", fontsize=12, animated=True)
             if clip.step_decompositions is not None:
                 figure.set_layout_engine("constrained", rect=self._chart)

@@ -11,7 +11,7 @@ from sb3_xrl.utils.palette import COLOURS, INK, colour
 # Patterns extend the ten colours.
 HATCHES = ("", "////", "\\\\\\\\", "||||", "----")
 DASHES = ("solid", "dashed", "dotted", "dashdot", (0, (6, 2, 1, 2, 1, 2)))
-FAINT, HIGHLIGHT = "#8a92a0", "#fff3cf"
+FAINT, GREY, HIGHLIGHT, ALARM = "#8a92a0", "#5a6372", "#fff3cf", "#c62200"
 
 # DejaVu Sans covers Latin, Greek, Cyrillic, Arabic and Hebrew; these common system fonts cover the rest.
 _FALLBACK_FONTS = (

@@ -1,9 +1,9 @@
-"""Video and picture files of summaries."""
+"""Video and picture files of summaries and counterfactuals."""
 
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -11,33 +11,77 @@ from PIL import Image
 
 from sb3_xrl.report import encoding
 from sb3_xrl.report.screen import Screen
-from sb3_xrl.results import Clip, Summary
+from sb3_xrl.report.side_by_side import SideBySide
+from sb3_xrl.results import Clip, Counterfactual, Summary, WhatIf
 from sb3_xrl.utils.paths import atomic_path
 from sb3_xrl.utils.progress import progress
 
+COUNTERFACTUAL_FPS = 12
 
-def write_video(result: Summary | Clip, path: str | os.PathLike[str]) -> Path:
-    """Write a clip, or a summary's clips one after the other, with each step's action and bars.
 
-    :param result: a summary or one of its clips
+class _Video:
+    """Clips at one size and rate, each followed by its counterfactual; or a counterfactual alone."""
+
+    def __init__(self, clips: Sequence[Clip], alone: Counterfactual | None = None) -> None:
+        self._screen = None if alone else Screen(clips)
+        self.fps = COUNTERFACTUAL_FPS if self._screen is None else self._screen.fps
+        self._pairs = [
+            each and SideBySide(each, f"Clip {index + 1} of {len(clips)}: " if len(clips) > 1 else "")
+            for index, each in enumerate([alone] if alone else [clip.counterfactual for clip in clips])
+        ]
+        self._size = np.max([part.size for part in (self._screen, *self._pairs) if part], axis=0).tolist()
+
+    def __len__(self) -> int:
+        return len(self._pairs)
+
+    def frames(self, indices: Iterable[int]) -> Iterator[np.ndarray]:
+        width, height = self._size
+        for index in indices:
+            pair = self._pairs[index]
+            for part in filter(
+                None, [self._screen and self._screen.frames(index), pair and pair.frames(self.fps)]
+            ):
+                page = np.full((height, width, 3), 255, np.uint8)
+                for frame in part:
+                    page[: frame.shape[0], : frame.shape[1]] = frame
+                    yield page
+
+    def still(self, indices: Iterable[int]) -> np.ndarray:
+        """Each clip's key frame, and below it how its two futures end."""
+        parts = []
+        for index in indices:
+            parts += [] if self._screen is None else [self._screen.still(index)]
+            parts += [pair.still()] if (pair := self._pairs[index]) else []
+        padding = [[(0, 0), (0, self._size[0] - part.shape[1]), (0, 0)] for part in parts]
+        return np.vstack([np.pad(*each, constant_values=255) for each in zip(parts, padding, strict=True)])
+
+
+def write_video(result: Summary | Clip | WhatIf | Counterfactual, path: str | os.PathLike[str]) -> Path:
+    """Write clips one after the other, with each step's action and bars, and then their counterfactuals.
+
+    :param result: a summary, one of its clips, a clip's ``counterfactual``, or the result of ``what_if(frames=True)``
     :param path: ends in ``.mp4`` or ``.gif``, or in ``.png`` for the key frames alone
     """
     path = Path(path)
-    if not isinstance(result, Summary | Clip):
-        raise TypeError(f"write_video() takes a Summary or one of its clips; got {type(result).__name__}.")
-    clips = result.clips if isinstance(result, Summary) else (result,)
-    screen = Screen(clips)
-
-    def frames() -> Iterator[np.ndarray]:
-        return (frame for index in range(len(clips)) for frame in screen.frames(index))
-
+    match result:
+        case Summary() | Clip():
+            video = _Video(getattr(result, "clips", (result,)))
+        case WhatIf(counterfactual=None):
+            raise ValueError("There are no frames to show. Call what_if() with frames=True.")
+        case WhatIf() | Counterfactual():
+            video = _Video((), getattr(result, "counterfactual", result))  # type: ignore[arg-type]
+        case _:
+            raise TypeError(
+                f"write_video() takes a Summary, one of its clips, or a WhatIf; got {type(result).__name__}."
+            )
+    everything = range(len(video))
     match path.suffix.lower():
         case ".mp4":
-            encoding.write_mp4(frames(), screen.fps, path)
+            encoding.write_mp4(video.frames(everything), video.fps, path)
         case ".gif":
-            encoding.write_gif(frames, screen.fps, path)
+            encoding.write_gif(lambda: video.frames(everything), video.fps, path)
         case ".png":
-            _write_png(np.vstack([screen.still(index) for index in range(len(clips))]), path)
+            _write_png(video.still(everything), path)
         case _:
             raise ValueError(f"The file's name must end in .mp4, .gif or .png; got {path.name!r}.")
     return path
@@ -52,12 +96,12 @@ def write_clips(
     :param folder: where to write
     :param progress_bar: show progress; by default in a terminal or notebook, once the call has taken 2 seconds
     """
-    screen = Screen(summary.clips)
-    paths = [Path(folder, f"clip_{index + 1:02}.mp4") for index in range(len(summary.clips))]
+    video = _Video(summary.clips)
+    paths = [Path(folder, f"clip_{index + 1:02}.mp4") for index in range(len(video))]
     with progress(progress_bar, "Writing videos", len(paths), unit="clip") as bar:
         for index, path in enumerate(paths):
-            encoding.write_mp4(screen.frames(index), screen.fps, path)
-            _write_png(screen.still(index), path.with_suffix(".png"))
+            encoding.write_mp4(video.frames([index]), video.fps, path)
+            _write_png(video.still([index]), path.with_suffix(".png"))
             bar.update()
     encoding.join_mp4(paths, Path(folder, "summary.mp4"))
     return paths

@@ -12,7 +12,21 @@ from PIL import Image
 
 from sb3_xrl.report import encoding, style
 from sb3_xrl.report.findings import known_margins
-from sb3_xrl.results import Clip, Contrast, Decomposition, Faithfulness, Result, ShapleyValues, Summary
+from sb3_xrl.report.side_by_side import SideBySide
+from sb3_xrl.report.video import COUNTERFACTUAL_FPS
+from sb3_xrl.results import (
+    Clip,
+    Contrast,
+    Counterfactual,
+    Decomposition,
+    Faithfulness,
+    MeasuredContrast,
+    Result,
+    ShapleyValues,
+    Summary,
+    WhatIf,
+)
+from sb3_xrl.results.wording import UNMEASURED, with_margin
 
 MOST_STATES = 1_000
 _THUMBNAIL = (320, 160)
@@ -49,6 +63,8 @@ class Views:
                 return {"kind": "summary", "clips": [self._clip(result)]}
             case Decomposition():
                 return {"kind": "decomposition", "bars": self._bars(result)}
+            case WhatIf() | Counterfactual() | MeasuredContrast():
+                return {"kind": "measured", **self._measured(result)}
             case Contrast():
                 return {
                     "kind": "contrast",
@@ -62,14 +78,27 @@ class Views:
         raise TypeError(f"A report holds sb3_xrl's results, such as a Summary; got {type(result).__name__}.")
 
     def _clip(self, clip: Clip) -> dict[str, Any]:
+        bars = None if clip.step_decompositions is None else self._bars(clip.step_decompositions)
+        for contrast in bars["states"][clip.key_index]["contrasts"] if bars and clip.reason else ():
+            contrast["sentence"] = contrast["sentence"].replace(
+                UNMEASURED, "This is its belief, not what was measured."
+            )
         return {
+            "measured": None if clip.reason is None else self._measured(clip),
             "firstStep": clip.first_step,
             "key": clip.key_index,
             "labels": clip.step_labels,
             "importance": _numbers(clip.step_importance),
-            "bars": None if clip.step_decompositions is None else self._bars(clip.step_decompositions),
+            "bars": bars,
             "stepFrames": None if clip.step_frames is None else clip.step_frames.tolist(),
             "fps": clip.fps,
+        }
+
+    def _measured(self, result: Any) -> dict[str, Any]:
+        contrasts = measured_contrasts(result)
+        return {
+            "components": self.components(contrasts[0].difference if contrasts else ()),
+            "contrasts": [_measured_contrast(contrast) for contrast in contrasts],
         }
 
     def _bars(self, why: Decomposition) -> dict[str, Any]:
@@ -114,7 +143,33 @@ class Views:
         }
 
 
-def video_uri(frames: np.ndarray, fps: float) -> str:
+def measured_contrasts(result: Clip | WhatIf | Counterfactual | MeasuredContrast) -> list[MeasuredContrast]:
+    """One for each available alternative that was played, the most telling first."""
+    match result:
+        case Clip():
+            return [
+                each
+                for found in (result.what_if_held, result.what_if)
+                if found
+                for each in measured_contrasts(found)
+            ]
+        case WhatIf():
+            rows = np.flatnonzero(result.available & (result.n_futures > 0)).tolist()
+            return [result.why_not(row) for row in sorted(rows, key=lambda row: row != result.most_telling)]
+    return [result.contrast if isinstance(result, Counterfactual) else result]
+
+
+def counterfactual_video(result: Any) -> dict[str, Any] | None:
+    """The ``uri`` and ``size`` of a result's counterfactual as a video, if it has one."""
+    if (
+        clip := result if isinstance(result, Counterfactual) else getattr(result, "counterfactual", None)
+    ) is None:
+        return None
+    screen = SideBySide(clip, has_sentence=False)
+    return {"uri": video_uri(screen.frames(COUNTERFACTUAL_FPS), COUNTERFACTUAL_FPS), "size": screen.size}
+
+
+def video_uri(frames: Iterable[np.ndarray], fps: float) -> str:
     """The frames as an MP4 inside a URI."""
     return f"data:video/mp4;base64,{base64.b64encode(encoding.mp4_bytes(frames, fps)).decode()}"
 
@@ -133,6 +188,23 @@ def _contrast(contrast: Contrast) -> dict[str, Any]:
         "sentence": str(contrast),
         "difference": _numbers(list(contrast.difference.values())),
         "decisive": [index for index, name in enumerate(contrast.difference) if name in decisive],
+    }
+
+
+def _measured_contrast(contrast: MeasuredContrast) -> dict[str, Any]:
+    names, margins = list(contrast.difference), np.nan_to_num(list(contrast.margin.values()), posinf=0)
+    values = np.nan_to_num(list(contrast.difference.values()))
+    return {
+        "sentence": str(contrast),
+        "difference": _numbers(values),
+        "margin": _numbers(margins),
+        "labels": [
+            with_margin(value, margin, "+")
+            for value, margin in zip(values, contrast.margin.values(), strict=True)
+        ],
+        "clear": [name in contrast.clear for name in names],
+        "expected": None if contrast.expected is None else _numbers(list(contrast.expected.values())),
+        "contradicted": [name in contrast.contradicted for name in names],
     }
 
 

@@ -4,7 +4,22 @@ from sb3_xrl.results.base import Result
 from sb3_xrl.results.decomposition import Contrast, Decomposition
 from sb3_xrl.results.faithfulness import Faithfulness
 from sb3_xrl.results.files import load
+from sb3_xrl.results.measured_contrast import MeasuredContrast
 from sb3_xrl.results.shapley import ShapleyValues
 from sb3_xrl.results.summary import Clip, Summary
+from sb3_xrl.results.what_if import Counterfactual, Future, WhatIf
 
-__all__ = ["Clip", "Contrast", "Decomposition", "Faithfulness", "Result", "ShapleyValues", "Summary", "load"]
+__all__ = [
+    "Clip",
+    "Contrast",
+    "Counterfactual",
+    "Decomposition",
+    "Faithfulness",
+    "Future",
+    "MeasuredContrast",
+    "Result",
+    "ShapleyValues",
+    "Summary",
+    "WhatIf",
+    "load",
+]

@@ -86,7 +86,7 @@ class Decomposition(Result):
         """
         if self.is_batch:
             raise ValueError("why_not() explains one state. Pick one from the batch: why[0].why_not(...).")
-        other = self._index_of(action)
+        other = index_of_action(self.action_names, action)
         pair = self.q_values[[self.action, other]].astype(float)
         if not np.isfinite(pair).all():
             raise ValueError(
@@ -102,13 +102,15 @@ class Decomposition(Result):
             versions=self.versions,
         )
 
-    def _index_of(self, action: int | str) -> int:
-        if isinstance(action, str):
-            if action in self.action_names:
-                return self.action_names.index(action)
-        elif 0 <= operator.index(action) < len(self.action_names):
-            return operator.index(action)
-        raise ValueError(f"There is no action {action!r}. Give an index or one of {self.action_names}.")
+
+def index_of_action(names: Sequence[str], action: int | str) -> int:
+    """The index of an action that is given by index or by name."""
+    if isinstance(action, str):
+        if action in names:
+            return names.index(action)
+    elif 0 <= operator.index(action) < len(names):
+        return operator.index(action)
+    raise ValueError(f"There is no action {action!r}. Give an index or one of {names}.")
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)

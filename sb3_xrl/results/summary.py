@@ -9,6 +9,8 @@ import numpy as np
 
 from sb3_xrl.results.base import Result, freeze_array
 from sb3_xrl.results.decomposition import Decomposition
+from sb3_xrl.results.measured_contrast import MeasuredContrast
+from sb3_xrl.results.what_if import Counterfactual, WhatIf
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -22,11 +24,15 @@ class Clip(Result):
     :param action: the action taken in the key state
     :param first_step: the clip's first step
     :param step_labels: the action of each of the clip's steps, as text
-    :param step_importance: the importance of each of the clip's steps; NaN where there was no choice
+    :param step_importance: the importance of each of the clip's steps; NaN where there was no choice, or it
+        was not measured
     :param step_decompositions: the bars of each of the clip's steps, if the agent has bars
     :param frames: (frames, height, width, 3) bytes; None in a summary without frames
     :param step_frames: for each step, the index in ``frames`` of the state in which its action was chosen
     :param fps: the frame rate at which the clip plays at true speed
+    :param what_if: what other actions would have earned in the key state; None if it is unmeasured
+    :param what_if_held: the same for one alternative that is kept up for longer, where a single step tells little
+    :param counterfactual: the real future beside the most telling alternative's, if they differ and there are frames
     """
 
     episode: int
@@ -41,6 +47,9 @@ class Clip(Result):
     frames: np.ndarray | None = field(default=None, repr=False)
     step_frames: np.ndarray | None = field(default=None, repr=False)
     fps: float | None = None
+    what_if: WhatIf | None = field(default=None, repr=False)
+    what_if_held: WhatIf | None = field(default=None, repr=False)
+    counterfactual: Counterfactual | None = field(default=None, repr=False)
 
     def __post_init__(self) -> None:
         length = len(self.step_labels)
@@ -77,6 +86,17 @@ class Clip(Result):
         """The bars of the key state, if the agent has bars."""
         return None if self.step_decompositions is None else self.step_decompositions[self.key_index]
 
+    @property
+    def is_ranked_by_stakes(self) -> bool:
+        """Whether its importance was measured."""
+        return self.what_if is not None and self.importance == self.what_if.stakes
+
+    @property
+    def reason(self) -> MeasuredContrast | None:
+        """The key action against its most telling alternative, as measured; None if none was."""
+        found = self.what_if_held or self.what_if
+        return found.why_not(found.most_telling) if found is not None and found.available.any() else None
+
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Summary(Result):
@@ -89,6 +109,7 @@ class Summary(Result):
     :param n_episodes: how many episodes were watched
     :param n_states: how many states they held
     :param notes: what a reader should know, such as why there are fewer clips than were asked for
+    :param n_measuring_steps: the simulator steps that went into ranking and measuring states
     """
 
     clips: tuple[Clip, ...]
@@ -98,6 +119,7 @@ class Summary(Result):
     n_episodes: int
     n_states: int
     notes: tuple[str, ...] = ()
+    n_measuring_steps: int = 0
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "clips", tuple(self.clips))
@@ -107,6 +129,7 @@ class Summary(Result):
         heading = f"{len(self.clips)} clips from {self.n_states:,} states in {self.n_episodes:,} episodes"
         lines = [
             f"  episode {clip.episode}, step {clip.step}: {clip.action_name} (importance {clip.importance:.3g})"
+            + ("" if clip.reason is None else f"\n    {clip.reason}")
             for clip in self.clips
         ]
         return "\n".join([f"{heading}. Importance: {self.measure}.", *lines, *self.notes])

@@ -8,7 +8,17 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from sb3_xrl.results import Clip, Contrast, Decomposition, Faithfulness, ShapleyValues, Summary
+from sb3_xrl.results import (
+    Clip,
+    Contrast,
+    Counterfactual,
+    Decomposition,
+    Faithfulness,
+    MeasuredContrast,
+    ShapleyValues,
+    Summary,
+    WhatIf,
+)
 
 
 @functools.singledispatch
@@ -34,7 +44,42 @@ def _(why: Decomposition) -> pd.DataFrame:
 def _(contrast: Contrast) -> pd.DataFrame:
     decisive = contrast.msx_plus + contrast.msx_minus
     rows = [(name, value, name in decisive) for name, value in contrast.difference.items()]
-    return pd.DataFrame(rows, columns=["component", "difference", "in_msx"])
+    frame = pd.DataFrame(rows, columns=["component", "difference", "in_msx"])
+    if isinstance(contrast, MeasuredContrast):
+        return frame.assign(
+            margin=list(contrast.margin.values()), clear=frame["component"].isin(contrast.clear)
+        )
+    return frame
+
+
+@table.register
+def _(found: WhatIf) -> pd.DataFrame:
+    action, component = np.indices(found.difference.shape).reshape(2, -1)
+    names = (
+        "difference",
+        "margin",
+        "clear",
+        *(() if found.expected is None else ("expected", "contradicted")),
+    )
+    return pd.DataFrame(
+        {
+            "action": np.take(found.action_names, action),
+            "component": np.take(found.components, component),
+            **{name: getattr(found, name).reshape(-1) for name in names},
+            "available": found.available[action],
+            "n_futures": found.n_futures[action],
+        }
+    )
+
+
+@table.register
+def _(clip: Counterfactual) -> pd.DataFrame:
+    rows = [
+        (side, clip.step + step, future.step_labels[step], clip.components[component], reward)
+        for side, future in (("real", clip.real), ("other", clip.other))
+        for (step, component), reward in np.ndenumerate(future.rewards)
+    ]
+    return pd.DataFrame(rows, columns=["future", "step", "action", "component", "reward"])
 
 
 @table.register

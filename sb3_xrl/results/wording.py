@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable
 from typing import NamedTuple
 
@@ -29,6 +30,30 @@ EXPECTED = ContrastWording(
     chief_losses=_PREFERS + ", which would outweigh all its losses, chiefly on {losses}.",
     source=UNMEASURED,
 )
+
+
+def number(value: float, sign: str = "", digits: int = 3) -> str:
+    """To a few significant digits, and without an exponent if it is large."""
+    rounded = float(f"{value:.{digits}g}")
+    return (
+        "0"
+        if not value
+        else f"{value:{sign},.0f}"
+        if abs(rounded) >= 10**digits
+        else f"{value:{sign}.{digits}g}"
+    )
+
+
+def with_margin(value: float, margin: float, sign: str = "") -> str:
+    """As in "3.21 ± 0.45", or the value alone if it has no error."""
+    if math.isinf(margin):
+        return f"{number(value, sign)} ± ?"
+    return f"{number(value, sign)} ± {number(margin, digits=2)}" if margin else number(value, sign)
+
+
+def counted(count: int, noun: str) -> str:
+    """As in "1 step" or "1,200 steps"."""
+    return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
 def listed(names: Iterable[str], most: int = 5) -> str:

@@ -11,6 +11,8 @@ import gymnasium as gym
 
 COMPONENTS_KEY = "reward_components"
 NAMES_ATTRIBUTE = "reward_component_names"
+# The name of the one component of an environment that reports none.
+PLAIN_REWARD = "reward"
 # Rewards pass through float32 in a VecEnv; this is well above that rounding.
 _TOLERANCE = 1e-5
 # The difference of two large float32 numbers, as in potential-based shaping, is rounded by far more than its own
@@ -19,7 +21,7 @@ _SHARE_OF_A_STEP = 1e-3
 # Until this many steps have shown what is typical, it is taken to be at least 1.
 _FIRST_STEPS = 10
 
-_OUTER_WRAPPER = (
+OUTER_WRAPPER = (
     "A wrapper that scales, clips or adds up rewards does this: put RewardComponents outside it, with a mapping "
     'that includes the change, or with remainder="other". To normalise rewards, use VecNormalize.'
 )
@@ -97,5 +99,5 @@ def read_components(
                 f"info[{COMPONENTS_KEY!r}] holds {name!r}, which is not among the components {tuple(names)}. "
                 f"Fix its spelling, or list it in the environment's {NAMES_ATTRIBUTE}."
             )
-    check_sum(components, reward, _OUTER_WRAPPER, history)
+    check_sum(components, reward, OUTER_WRAPPER, history)
     return list(components.values()) if is_in_order else [components.get(name, 0.0) for name in names]

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 import gymnasium as gym
+import numpy as np
 
 from sb3_xrl.presets import preset_for
 from sb3_xrl.rewards.contract import NAMES_ATTRIBUTE
@@ -75,6 +76,22 @@ def action_names(env: Any) -> tuple[str, ...] | None:
     if names is None or len(set(names)) != env.action_space.n:
         return None
     return tuple(map(str, names))
+
+
+def names_for_actions(env: Any, critic: Any = None) -> tuple[str, ...] | None:
+    """A name for each action of a ``Discrete`` space; for any other, each dimension's if the environment has them."""
+    if isinstance(space := env.action_space, gym.spaces.Discrete):
+        return (
+            critic.action_names if critic is not None else action_names(env) or numbered_actions(int(space.n))
+        )
+    names = attribute(env, "action_names")
+    return tuple(map(str, names)) if names is not None and len(set(names)) == np.prod(space.shape) else None
+
+
+def action_label(action: Any, names: Sequence[str] | None) -> str:
+    """An action as text: its name, or its numbers."""
+    numbers = np.ravel(action)
+    return f"[{', '.join(f'{value:.2g}' for value in numbers)}]" if names is None else names[int(numbers[0])]
 
 
 def numbered_actions(count: int) -> tuple[str, ...]:

@@ -6,6 +6,8 @@ import pickle
 from collections.abc import Callable
 from typing import Any
 
+import gymnasium as gym
+
 from sb3_xrl.rewind import rng
 from sb3_xrl.rewind.capture import CannotCapture, Capture
 from sb3_xrl.rewind.graph import LIBRARIES, compiled_bases, kind_of, package_of, walk
@@ -52,7 +54,9 @@ def refuse_hidden_generators(
                 f"{env} keeps state in {holder}, where a random generator could not be reseeded. "
                 "Every rollout would then have the same future. Give the environment a reseed(seed) method that "
                 "seeds that generator and leaves the state alone; if there is none, say so with "
-                "env.unwrapped.reseed = None. explain_global needs neither."
+                "env.unwrapped.reseed = None."
+                + " explain_global needs neither."
+                * (not isinstance(live, gym.Env))
             )
 
 

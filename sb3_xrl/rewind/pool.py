@@ -12,7 +12,7 @@ import numpy as np
 
 from sb3_xrl.rewind import rng
 from sb3_xrl.rewind.simulation import CycleSimulation, Simulation
-from sb3_xrl.rewind.snapshots import batch_maker
+from sb3_xrl.rewind.snapshots import batch_maker, natives_of
 from sb3_xrl.rewind.source import EnvSource, Slot
 from sb3_xrl.utils.wrappers import layer_with
 
@@ -45,11 +45,14 @@ class World:
         self._hook = layer_with(self.simulation.env, "reseed")
         if self._hook is not None:
             self._hook.reseed(seed % 2**31)
+        natives = natives_of(self.simulation.env).values()
+        self._has_native_chance = bool([obj for obj, how in natives if how.reseed(obj, seed)])
         self._seeded = rng.states_of(self._generators)
 
     def has_drawn(self) -> bool:
         """Whether it may have drawn a random number since it was reseeded."""
-        return self._hook is not None or rng.states_of(self._generators) != self._seeded
+        is_unseen = self._hook is not None or self._has_native_chance
+        return is_unseen or rng.states_of(self._generators) != self._seeded
 
 
 class EnvPool:

@@ -6,7 +6,7 @@ import copy
 import hashlib
 import pickle
 import zlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -84,6 +84,7 @@ class Transition(NamedTuple):
     global_rngs: dict[int, bytes]
     digest: bytes
     rewards: dict[int, float]
+    is_last: bool
     observations: dict[int, Any] | None
     components: dict[int, dict[str, float]]
 
@@ -118,6 +119,7 @@ def digest_of(simulation: Simulation) -> bytes:
 
 def row_checksums(*columns: Any) -> list[int]:
     """For a VecEnv's batches, which need not be kept whole: a checksum of each row, to verify a replay by."""
+    columns = tuple(dict(sorted(each.items())) if isinstance(each, dict) else each for each in columns)
     rows = np.hstack([np.ascontiguousarray(batches.flatten(column)).view(np.uint8) for column in columns])
     return [zlib.crc32(row) for row in rows]
 
@@ -131,11 +133,12 @@ def global_state(simulation: Simulation) -> Any:
 
 
 def record_step(
-    simulation: Simulation, actions: dict[int, Any], global_rngs: GlobalRngs | None
+    simulation: Simulation, actions: dict[int, Any], global_rngs: GlobalRngs | None, is_for_batch: bool
 ) -> tuple[Transition, Any]:
     """Take a real step; return its record and the environment's own answer.
 
-    :param global_rngs: None to record for a batch, which is compared number by number and has no shared generators
+    :param global_rngs: None if the step draws from none of them, which saves most of the time
+    :param is_for_batch: keep the step's numbers too, as a batch is compared with those
     """
     actions, before = copy_data(actions), global_rngs.states() if global_rngs else {}
     outcome = simulation.step(actions)
@@ -144,17 +147,27 @@ def record_step(
         global_rngs.moved_from(before) if global_rngs else {},
         digest_of(simulation),
         simulation.rewards,
+        simulation.is_over,
     )
-    if global_rngs:
+    if not is_for_batch:
         return Transition(*record, None, {}), outcome
     parts = {agent: dict(each) for agent, each in simulation.components.items()}
     return Transition(*record, copy_data(simulation.observations), parts), outcome
 
 
-def follow(simulation: Simulation, transitions: Iterable[Transition], global_rngs: GlobalRngs) -> None:
-    """Play the real actions, and raise unless all goes as it really did."""
+def follow(
+    simulation: Simulation, transitions: Sequence[Transition], global_rngs: GlobalRngs, stride: int = 1
+) -> None:
+    """Play the real actions, and raise unless all goes as it really did.
+
+    :param stride: compare only the last step, and one in this many
+    """
     for count, transition in enumerate(transitions, start=1):
-        global_rngs.set_states(transition.global_rngs)
+        if transition.global_rngs:
+            global_rngs.set_states(transition.global_rngs)
+        if count % stride and count < len(transitions):
+            simulation.skip(transition.actions)
+            continue
         simulation.step(transition.actions)
         if digest_of(simulation) != transition.digest:
             raise Mismatch(f"it left the real episode after {count} step{'s' * (count > 1)}")

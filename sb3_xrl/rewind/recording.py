@@ -8,15 +8,16 @@ from typing import Any
 
 from sb3_xrl.rewind.pool import EnvPool, State
 from sb3_xrl.rewind.record import Mismatch, Start, Transition, record_step
+from sb3_xrl.rewind.rng import seed_global_generators
 from sb3_xrl.rewind.simulation import Simulation, copy_data
 from sb3_xrl.rewind.snapshots import (
     BatchState,
     Replayed,
-    RestoreFallback,
     RestoreMethod,
     batch_maker,
     take_snapshot,
 )
+from sb3_xrl.rewind.source import EnvSource
 from sb3_xrl.rewind.verify import Check, find_fault
 
 _STATES_PER_CHECK = 8
@@ -28,11 +29,16 @@ class Recording:
     :param is_for_batch: keep each step's numbers too, as a batch is compared with those
     """
 
+    # Where its environment came from, if not from the pool's source.
+    source: EnvSource | None = None
+
     def __init__(
         self, pool: EnvPool, simulation: Simulation, start: Start, is_for_batch: bool = False
     ) -> None:
         self.pool, self.simulation, self.start, self._is_for_batch = pool, simulation, start, is_for_batch
         self.transitions: list[Transition] = []
+        # Whether steps may draw from the shared generators. A batch has none.
+        self.watches_shared = not is_for_batch
 
     @classmethod
     def begin(
@@ -48,30 +54,33 @@ class Recording:
         simulation = start.prepare(pool.source, pool.slots["recording"])
         return cls(pool, simulation, start.record(simulation, pool.global_rngs)[0], is_for_batch)
 
+    @classmethod
+    def as_user(cls, pool: EnvPool, seed: int, source: EnvSource | None, is_for_batch: bool) -> Recording:
+        """Begin the episode that a user gets from this seed. A generator that it does not reach keeps its state."""
+        seed_global_generators(seed)
+        start = Start(seed, None)
+        simulation = start.prepare(source or pool.source, pool.slots["recording"])
+        recording = cls(pool, simulation, start.record(simulation, pool.global_rngs)[0], is_for_batch)
+        recording.source = source
+        return recording
+
     def step(self, actions: dict[int, Any]) -> Any:
         """Take a step, and return the environment's own answer."""
-        global_rngs = None if self._is_for_batch else self.pool.global_rngs
-        transition, outcome = record_step(self.simulation, actions, global_rngs)
+        global_rngs = self.pool.global_rngs if self.watches_shared else None
+        transition, outcome = record_step(self.simulation, actions, global_rngs, self._is_for_batch)
         self.transitions.append(transition)
         return outcome
 
     def state(self, method: RestoreMethod, memory: Any = None) -> State:
         """The present state. It is unverified until :meth:`verify` has seen the steps after it."""
-        return self._state(len(self.transitions), self.simulation, method, memory)
-
-    def at(self, step: int, fallback: RestoreFallback | None = None, memory: Any = None) -> State:
-        """An earlier state, by the fastest method that reproduces the rest of the record."""
-
-        def attempt(method: RestoreMethod) -> State:
-            if method.name == "batch" and not self._is_for_batch:
-                raise Mismatch("the episode was not recorded for a batch")
-            replayed = self._state(step, self.simulation, RestoreMethod("replay"), None)
-            state = self._state(step, self.pool.restore(replayed, "at").simulation, method, memory)
-            self.verify([state])
-            return state
-
-        fastest = "batch" if self._is_for_batch else "snapshot"
-        return (fallback or RestoreFallback(self.simulation, fastest)).first_that_works(attempt)
+        step = len(self.transitions)
+        snapshot = (
+            Replayed(self.start, self.transitions, step, self.source)
+            if method.name == "replay"
+            else take_snapshot(method.name, self.simulation)
+        )
+        digest = self.transitions[-1].digest if step else self.start.digest
+        return State(snapshot, step, digest, method.is_lean, copy_data(memory))
 
     def verify(
         self,
@@ -79,29 +88,21 @@ class Recording:
         components: tuple[str, ...] = (),
         paid: Sequence[int] = (),
         run_all: Callable[[list[Check]], Iterable[str | None]] | None = None,
+        until: int | None = None,
     ) -> None:
         """Raise ``Mismatch`` unless each state, given the recorded actions, goes on as the record does.
 
         :param run_all: runs ``find_fault`` on each check, perhaps in other processes
+        :param until: the step up to which to compare; by default, the record's end
         """
         size = len(states) if self._is_for_batch else _STATES_PER_CHECK
         checks = [
-            Check(states[i : i + size], self.transitions, components, paid)
+            Check(states[i : i + size], self.transitions[:until], components, paid)
             for i in range(0, len(states), size)
         ]
         for fault in list(run_all(checks)) if run_all else (find_fault(self.pool, check) for check in checks):
             if fault is not None:
                 raise Mismatch(fault)
-
-    def _state(self, step: int, simulation: Simulation, method: RestoreMethod, memory: Any) -> State:
-        is_replay = method.name == "replay"
-        snapshot = (
-            Replayed(self.start, self.transitions, step)
-            if is_replay
-            else take_snapshot(method.name, simulation)
-        )
-        digest = self.transitions[step - 1].digest if step else self.start.digest
-        return State(snapshot, step, digest, method.is_lean, copy_data(memory))
 
 
 def first_states(

@@ -18,6 +18,7 @@ from sb3_xrl.utils.wrappers import layers
 
 GYM_AGENT = "agent"
 _ATOMS = frozenset({int, float, bool, str, type(None), np.int64})
+_SEQUENCES = (np.ndarray, list, tuple)
 _CHECKING_WRAPPERS = (wrappers.AssertOutOfBoundsWrapper, wrappers.ClipOutOfBoundsWrapper)
 _RESTARTING_WRAPPERS = (wrappers.MultiEpisodeEnv, wrappers.MultiEpisodeParallelEnv)
 
@@ -102,6 +103,10 @@ class Simulation:
         """Play the due agents' actions. Only the watched agents are sure to be observed afterwards."""
         raise NotImplementedError
 
+    def skip(self, actions: dict[int, Any]) -> None:
+        """Take a step at which nobody looks. Another must follow."""
+        self.step(actions)
+
     def playing(self) -> list[Hashable]:
         """The agents that have not been shown their end."""
         return [self.ids[number] for number in self.due]
@@ -129,7 +134,7 @@ class Simulation:
 
     def _note_rewards(self, rewards: Mapping, infos: Mapping) -> None:
         numbers = self.numbers
-        self.rewards = {numbers[a]: _number(reward) for a, reward in rewards.items() if a in numbers}
+        self.rewards = {numbers[a]: as_number(reward) for a, reward in rewards.items() if a in numbers}
         self.components = {
             numbers[a]: info[COMPONENTS_KEY]
             for a, info in infos.items()
@@ -178,6 +183,11 @@ class GymSimulation(Simulation):
         self._note_rewards({GYM_AGENT: reward}, {GYM_AGENT: info})
         self._note_state(observation, bool(terminated or truncated))
         return outcome
+
+    def skip(self, actions: dict[int, Any]) -> None:
+        self.env.step(copy_data(actions[0]))
+        if self._has_masks:  # reading them may change the environment
+            self.env.get_wrapper_attr("action_masks")()
 
     def _note_state(self, observation: Any, is_over: bool) -> None:
         self.is_over = is_over
@@ -340,5 +350,10 @@ def _black_death(env: Any) -> Any:
     )
 
 
-def _number(reward: Any) -> float:
-    return float(reward.item() if isinstance(reward, np.ndarray) else reward)
+def as_number(reward: Any) -> float:
+    """A reward, which may come as an array of one."""
+    if not isinstance(reward, _SEQUENCES):
+        return float(reward)
+    if np.size(reward) != 1:
+        raise ValueError(f"The reward is the vector {reward}. Wrap the environment in RewardComponents.")
+    return float(np.ravel(reward)[0])

@@ -22,6 +22,8 @@ from sb3_xrl.rewind.source import EnvSource, Slot
 from sb3_xrl.utils.wrappers import layer_with
 
 RESTORE_METHODS = ("batch", "snapshot", "capture", "replay")
+# A digest takes half as long as a fast step. Verifying a state compares every step.
+_REPLAY_STRIDE = 16
 _HOOKS = ("get_state", "set_state")
 # A restored simulation, and its random generators.
 Restored = tuple[Simulation, list[Any]]
@@ -31,7 +33,7 @@ class Captured:
     """A copy of all the environment's attributes."""
 
     def __init__(self, simulation: Simulation) -> None:
-        if _natives(simulation.env):
+        if natives_of(simulation.env):
             raise CannotCapture("a simulator's own state is no attribute")
         self._capture = Capture(simulation, share_surfaces=not _observes_pixels(simulation.env.unwrapped))
 
@@ -64,12 +66,12 @@ class NativeSnapshot:
     """A known simulator's own state, such as MuJoCo's or an Atari's, with a capture of everything around it."""
 
     def __init__(self, simulation: Simulation) -> None:
-        natives = _natives(simulation.env)
+        natives = natives_of(simulation.env)
         self._capture = Capture(simulation, links={id(obj): name for name, (obj, _) in natives.items()})
         self._saved = {name: how.save(obj) for name, (obj, how) in natives.items() if not how.is_setting}
 
     def restore(self, slot: Slot, source: EnvSource, global_rngs: GlobalRngs) -> Restored:
-        natives = _natives(_kept_env(slot, source))
+        natives = natives_of(_kept_env(slot, source))
         for name, saved in self._saved.items():
             obj, how = natives[name]
             how.load(obj, saved)
@@ -102,7 +104,7 @@ class Replayed(NamedTuple):
 
     def restore(self, slot: Slot, source: EnvSource, global_rngs: GlobalRngs) -> Restored:
         simulation = self.start.replay(self.source or source, global_rngs, slot)
-        follow(simulation, self.transitions[: self.length], global_rngs)
+        follow(simulation, self.transitions[: self.length], global_rngs, _REPLAY_STRIDE)
         return simulation, rng.own_generators(simulation.env)
 
 
@@ -126,7 +128,7 @@ class RestoreFallback:
     def __init__(self, simulation: Simulation, fastest: str = "batch") -> None:
         env, is_lean = simulation.env, CycleSimulation.fits(simulation)
         self._has_hooks = layer_with(env, *_HOOKS) is not None
-        offered = {"batch": batch_maker(env) is not None, "snapshot": self._has_hooks or _natives(env)}
+        offered = {"batch": batch_maker(env) is not None, "snapshot": self._has_hooks or natives_of(env)}
         self.methods = [
             RestoreMethod(name, lean)
             for name in RESTORE_METHODS[RESTORE_METHODS.index(fastest) :]
@@ -183,7 +185,7 @@ def _kept_env(slot: Slot, source: EnvSource) -> Any:
     return slot.kept
 
 
-def _natives(env: Any) -> dict[str, tuple[Any, Any]]:
+def natives_of(env: Any) -> dict[str, tuple[Any, Any]]:
     """The core's attributes that belong to a known simulator, each with the way to keep its state."""
     return {name: (obj, how) for name, obj in vars(env.unwrapped).items() if (how := native_of(type(obj)))}
 

@@ -15,7 +15,7 @@ from typing import Any
 import gymnasium as gym
 from gymnasium.envs.registration import load_env_creator
 from gymnasium.utils import EzPickle
-from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv
+from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecEnv
 
 from sb3_xrl.rewind import rng
 from sb3_xrl.rewind.capture import CannotCapture, Capture
@@ -25,6 +25,7 @@ from sb3_xrl.rewind.graph import CACHED_FUNCTION, kind_of, named_globals, parts,
 from sb3_xrl.rewind.trials import share_state, try_out
 from sb3_xrl.utils.caching import cached_by_class
 from sb3_xrl.utils.signals import keep_sigterm
+from sb3_xrl.utils.subprocesses import call_in_worker
 from sb3_xrl.utils.wrappers import ENVIRONMENTS, layers
 
 _SAME_TWICE = "The function gave the same environment twice. It must make a new one each time."
@@ -57,24 +58,27 @@ class EnvSource:
 
     :param capture: of the whole environment, or with ``build`` of the wrappers around its core
     :param build: makes what ``capture`` lacks
-    :param edits: what each is then given
+    :param edits: what each is then given, by ``give_to(env)``
     """
 
     capture: Capture | None
     build: Callable[[], Any] | None
-    edits: tuple[Edits, ...] = ()
+    edits: tuple[Any, ...] = ()
 
     @classmethod
-    def of(cls, env: Any) -> EnvSource:
+    def of(cls, env: Any, lane: int = 0) -> EnvSource:
         """Environments that are as ``env`` is at this moment.
 
         An instance is copied. If it cannot be, its core is built again from its arguments, and given
         the values in which it differs.
 
         :param env: a Gymnasium or PettingZoo environment, a VecEnv, or a function that makes one of the first two
+        :param lane: which of a VecEnv's environments
         """
+        if isinstance(env, VecEnv) and isinstance(env.unwrapped, SubprocVecEnv):
+            return call_in_worker(env.unwrapped, lane, cls.of, lambda: _one_of(env, lane))
         if isinstance(env, VecEnv):
-            return cls.of(_one_of(env))
+            return cls.of(_one_of(env, lane))
         if not isinstance(env, ENVIRONMENTS):
             if not callable(env):
                 raise TypeError(f"Expected an environment, or a function that makes one; got {env!r}.")
@@ -277,10 +281,10 @@ def _refuse_links_to(env: Any) -> None:
                 )
 
 
-def _one_of(venv: VecEnv) -> Any:
+def _one_of(venv: VecEnv, lane: int) -> Any:
     base: Any = venv.unwrapped
     if isinstance(base, DummyVecEnv):
-        return base.envs[0]
+        return base.envs[lane]
     if hasattr(base, "single_env"):
         return base.single_env()
     raise ValueError(f"The environments inside a {type(base).__name__} cannot be copied. {_USE_A_FUNCTION}")

@@ -28,7 +28,7 @@ class Check(NamedTuple):
 
 
 def find_fault(pool: EnvPool, check: Check) -> str | None:
-    """Play each state to the episode's end with the real actions, and say what went wrong, if anything did."""
+    """Play each state to the record's end with the real actions, and say what went wrong, if anything did."""
     try:
         if isinstance(check.states[0].snapshot, BatchState):
             _check_batch(pool, check)
@@ -59,7 +59,7 @@ def _check_batch(pool: EnvPool, check: Check) -> None:
     rewards = np.array([[_paid(step, agent, names) for agent in agents] for step in transitions])
     allowed = _ABSOLUTE + _RELATIVE * np.abs(rewards)
     allowed[:, [agent not in check.paid for agent in agents], 1:] = np.inf
-    later = [step.observations or {} for step in transitions[:-1]]
+    later = [step.observations or {} for step in transitions if not step.is_last]
     seen = (
         [batches.stack([observations[agent] for observations in later]) for agent in agents] if later else []
     )
@@ -73,7 +73,7 @@ def _check_batch(pool: EnvPool, check: Check) -> None:
             raise Mismatch(f"its rewards are not split into the components {names}")
         if not (np.abs(paid - rewards[steps]) <= allowed[steps]).all():
             raise Mismatch("its rewards left the real episode")
-        if np.count_nonzero(done != (steps == last)):
+        if np.count_nonzero(done != ((steps == last) & transitions[last].is_last)):
             raise Mismatch("it ended at another step than the real episode")
         (staying,) = (steps < last).nonzero()
         if not len(staying):

@@ -9,7 +9,7 @@ import numpy as np
 from gymnasium import spaces
 from stable_baselines3.common.base_class import BaseAlgorithm
 
-from sb3_xrl.agents import Agent
+from sb3_xrl.agents.agent import Agent, Decision
 from sb3_xrl.agents.preprocessing import Preprocessor
 from sb3_xrl.agents.training_inputs import TrainingInputs
 from sb3_xrl.rewind.rng import GlobalRngs
@@ -68,6 +68,7 @@ class ModelActor:
         self.agent, self._model, self._deterministic = Agent(model), model, deterministic
         # If a list, it gets each batch that the model is shown.
         self.shown: list[Any] | None = None
+        self.obeys_masks = True
 
     def serve(self, name: Hashable, observed: Any, actions: spaces.Space) -> None:
         """Fit the model to an agent's spaces, or raise."""
@@ -81,12 +82,16 @@ class ModelActor:
                 raise ValueError(
                     f"It gives {own}, but that agent acts in {actions}. Wrap the environment as in training."
                 )
-            self.inputs = TrainingInputs(self._model, observed)
+            inputs = TrainingInputs(self._model, observed)
         except ValueError as error:
             raise ValueError(
                 f"The model for {name!r} does not fit. {error} Agents that differ need a dict of policies by agent."
             ) from None
-        self.preprocess = Preprocessor(self.inputs.pipeline, observed)
+        self.see(inputs, observed)
+
+    def see(self, inputs: TrainingInputs, observed: spaces.Space) -> None:
+        """Show the model these inputs, made from observations of this space."""
+        self.inputs, self.preprocess = inputs, Preprocessor(inputs.pipeline, observed)
 
     def initial_memory(self) -> np.ndarray | None:
         """What one agent remembers at the start of an episode, as a batch of one; None if it remembers nothing."""
@@ -97,31 +102,19 @@ class ModelActor:
     def act(self, turn: Turn, wanted: dict[int, np.ndarray]) -> list[Move]:
         model, pairs = self.agent, wanted.items()
         observations = _join([batches.stack(turn.lanes.observations(agent, lanes)) for agent, lanes in pairs])
-        if isinstance(expected := model.model.observation_space, spaces.Dict):
-            observations = {key: observations[key] for key in expected}
-        elif isinstance(observations, dict):
-            observations = observations["observation"]
         memory: Any = None
         if next(iter(wanted)) in turn.memory:
             memory = _join([turn.memory[agent][lanes] for agent, lanes in pairs])
-        has_frames = memory is not None and "frames" in memory.dtype.names
-        observations = self.preprocess(observations, memory["frames"] if has_frames else None)
-        if self.shown is not None:
-            self.shown.append(observations)
         masks = {agent: turn.lanes.masks(agent, lanes) for agent, lanes in pairs}
-        all_masks = state = uniform = None
+        all_masks = uniform = None
         if any(mask is not None for mask in masks.values()):
             width = spaces.flatdim(model.action_space)
             all_masks = _join(
                 [np.ones((len(wanted[a]), width), bool) if m is None else m for a, m in masks.items()]
             )
-        if model.is_recurrent:
-            state = np.ascontiguousarray(memory["state"])
         if not self._deterministic:
             uniform = _join([turn.noise(agent, lanes, model.noise_size) for agent, lanes in pairs])
-        decision = model.decide(observations, masks=all_masks, state=state, noise=uniform)
-        if decision.state is not None:
-            memory["state"] = decision.state
+        decision = self.decide(observations, all_masks, memory, uniform)[1]
         moves, start = [], 0
         for agent, lanes in pairs:
             part = slice(start, start := start + len(lanes))
@@ -129,6 +122,27 @@ class ModelActor:
             if memory is not None:
                 turn.memory[agent][lanes] = memory[part]
         return moves
+
+    def decide(self, observations: Any, masks: Any, memory: Any, uniform: Any) -> tuple[Any, Decision]:
+        """What the model sees of a batch, and what it does. The batch's memory is updated in place."""
+        model = self.agent
+        if isinstance(observations, dict):
+            expected: Any = model.model.observation_space
+            is_dict = isinstance(expected, spaces.Dict)
+            observations = (
+                {key: observations[key] for key in expected} if is_dict else observations["observation"]
+            )
+        has_frames = memory is not None and "frames" in memory.dtype.names
+        observations = self.preprocess(observations, memory["frames"] if has_frames else None)
+        if self.shown is not None:
+            self.shown.append(observations)
+        state = np.ascontiguousarray(memory["state"]) if model.is_recurrent else None
+        decision = model.decide(
+            observations, masks=masks if self.obeys_masks else None, state=state, noise=uniform
+        )
+        if decision.state is not None:
+            memory["state"] = decision.state
+        return observations, decision
 
 
 class BatchActor:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
@@ -13,11 +14,12 @@ from sb3_xrl.agents.agent import evaluating, one_thread
 from sb3_xrl.rewind.pool import EnvPool, State
 from sb3_xrl.rewind.recording import Recording
 from sb3_xrl.rewind.rng import Seeded
+from sb3_xrl.rewind.simulation import GymSimulation
 from sb3_xrl.rewind.snapshots import BatchState
 from sb3_xrl.rewind.verify import Check, find_fault
 from sb3_xrl.rollouts.actors import Memory, Turn
 from sb3_xrl.rollouts.intervention import Intervention
-from sb3_xrl.rollouts.lanes import BatchLanes, Lanes, SeparateLanes, actions_by_lane
+from sb3_xrl.rollouts.lanes import BatchLanes, GymLanes, Lanes, SeparateLanes, actions_by_lane
 from sb3_xrl.utils import noise
 
 
@@ -26,6 +28,7 @@ class Unit(NamedTuple):
 
     :param components: the reward components to keep apart
     :param horizon: the step at which to cut them short; by default they are played to the episode's end
+    :param budget: the simulator steps, replays included, that they must not pass together; they stop short of it
     """
 
     states: list[State]
@@ -33,6 +36,12 @@ class Unit(NamedTuple):
     seeds: np.ndarray
     components: tuple[str, ...] = ()
     horizon: int | None = None
+    budget: float = math.inf
+
+    @property
+    def replay_steps(self) -> int:
+        """The simulator steps that it takes to return to the states."""
+        return sum(getattr(state.snapshot, "length", 0) for state in self.states)
 
 
 class Returns(NamedTuple):
@@ -90,11 +99,13 @@ class RolloutEngine:
         :param memory: the policies', which is updated in place
         """
         simulation, global_rngs = recording.simulation, self.pool.global_rngs
-        lanes = SeparateLanes([simulation], global_rngs, [None])
+        lanes: Lanes = SeparateLanes([simulation], global_rngs, [None])
         for step in self.steps():
             if simulation.is_over or step == n_steps:
                 return
             yield step
+            if isinstance(simulation, GymSimulation):
+                lanes = GymLanes([simulation], global_rngs)
             turn = Turn(
                 lanes, step, noise.mix(np.array([seed]), step), memory, np.zeros(1, dtype=bool), global_rngs
             )
@@ -136,9 +147,7 @@ class RolloutEngine:
             global_rngs.in_use += drawn
             return None
         sampled[~sampled] = [has_drawn(lane) for lane in np.flatnonzero(~sampled).tolist()]
-        return Returns(
-            values, sampled, n_steps + sum(getattr(state.snapshot, "length", 0) for state in unit.states)
-        )
+        return Returns(values, sampled, n_steps + unit.replay_steps)
 
     def _step_all(
         self, unit: Unit, lanes: Lanes, sampled: np.ndarray, idle: dict[int, bytes], log: list[Any] | None
@@ -149,10 +158,12 @@ class RolloutEngine:
             a: np.concatenate([state.memory[a] for state in unit.states]) for a in unit.states[0].memory or ()
         }
         values: Any = None
-        n_steps = 0
+        n_steps, most = 0, unit.budget - unit.replay_steps
         for step in self.steps():
             # A generator in use nearly always shows itself at once, which saves playing on in vain.
             if lanes.is_over or step == unit.horizon or (step == 1 and global_rngs.moved_from(idle)):
+                break
+            if n_steps + len(sampled) > most and n_steps + lanes.due().any(axis=1).sum() > most:
                 break
             turn = Turn(lanes, step, noise.mix(unit.seeds, step), memory, sampled, global_rngs)
             stepped, rewards = lanes.step(act(turn), turn.seeds)
@@ -162,7 +173,7 @@ class RolloutEngine:
             values = np.zeros((len(sampled), scores.shape[1])) if values is None else values
             values[stepped] += scores
             n_steps += len(stepped)
-        return values, n_steps
+        return intervention.finish(values, lanes, step == unit.horizon), n_steps
 
     def _open(self, unit: Unit) -> tuple[Lanes, Callable[[int], bool]]:
         """The lanes, and a function that says whether one has drawn from its own generators."""
@@ -177,5 +188,9 @@ class RolloutEngine:
         for world, seed in zip(worlds, seeds, strict=True):
             world.reseed(seed)
         simulations, watched = [world.simulation for world in worlds], intervention.watched(unit.variants)
-        lanes = SeparateLanes(simulations, pool.global_rngs, watched, unit.components, intervention.paid)
+        lanes: Lanes = (
+            GymLanes(simulations, pool.global_rngs, unit.components, intervention.failure)
+            if isinstance(simulations[0], GymSimulation)
+            else SeparateLanes(simulations, pool.global_rngs, watched, unit.components, intervention.paid)
+        )
         return lanes, lambda lane: worlds[lane].has_drawn()

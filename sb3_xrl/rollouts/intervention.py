@@ -20,6 +20,9 @@ class Intervention:
     :param policies: each agent's actor
     """
 
+    # For a single agent: says of an episode's last ``Step`` whether it failed.
+    failure: Callable[[Any], Any] | None = None
+
     def __init__(self, policies: list[Actor]) -> None:
         self.policies = policies
         # The agents whose reward components count.
@@ -35,6 +38,10 @@ class Intervention:
     def score(self, rewards: np.ndarray, step: int) -> np.ndarray:
         """What a step adds to the returns, (lanes, columns), from (lanes, agents, the reward and its components)."""
         return rewards.sum(axis=1)
+
+    def finish(self, returns: np.ndarray, lanes: Any, is_at_horizon: bool) -> np.ndarray:
+        """The rollouts' values, from their summed scores and the lanes as they were left."""
+        return returns
 
     def watched(self, variants: np.ndarray) -> list[set[int] | None]:
         """For each rollout, the agents whose observations are needed; None for all."""

@@ -3,17 +3,21 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
+from gymnasium import spaces
 
-from sb3_xrl.rewards.contract import NAMES_ATTRIBUTE, SumHistory, check_sum
+from sb3_xrl.rewards.contract import COMPONENTS_KEY, NAMES_ATTRIBUTE, Step, SumHistory, check_sum
 from sb3_xrl.rewind.rng import GlobalRngs
-from sb3_xrl.rewind.simulation import Simulation, find_mask
+from sb3_xrl.rewind.simulation import Simulation, as_number, find_mask
 from sb3_xrl.rewind.snapshots import with_totals
 from sb3_xrl.utils import batches
 
+# What a single agent's lanes note in ``endings``. All are 0 in a lane that has not ended.
+ENDINGS = ("length", "terminated", "failed")
+_NUMBERS = frozenset({float, int, np.float64, np.float32})
 _REMEDY = "A wrapper that changes rewards does this. Remove it, or pass components=False to ShapleyExplainer."
 
 
@@ -125,6 +129,81 @@ class SeparateLanes:
             into[self._columns[name]] = value
 
 
+class GymLanes:
+    """One Gymnasium environment in each lane. A fast one's step leaves no time for a team's bookkeeping.
+
+    :param failure: says of an episode's last ``Step`` whether it failed
+    """
+
+    def __init__(
+        self,
+        simulations: list[Simulation],
+        global_rngs: GlobalRngs,
+        components: tuple[str, ...] = (),
+        failure: Callable[[Step], Any] | None = None,
+    ) -> None:
+        self.simulations, self._global_rngs = simulations, global_rngs
+        self._components, self._failure = components, failure
+        self._envs = [simulation.env for simulation in simulations]
+        self._space, self._has_masks = self._envs[0].observation_space, bool(simulations[0].masks)
+        self._masks = [simulation.masks.get(0) for simulation in simulations]
+        self._due = np.array([[not simulation.is_over] for simulation in simulations])
+        self._running = np.flatnonzero(self._due)
+        self._observed = [simulation.observations[0] for simulation in simulations if not simulation.is_over]
+        self.endings, self.n_steps = np.zeros((len(simulations), len(ENDINGS))), 0
+
+    @property
+    def is_over(self) -> bool:
+        return not len(self._running)
+
+    def due(self) -> np.ndarray:
+        return self._due
+
+    def observations(self, agent: int, lanes: np.ndarray) -> Any:
+        batch = as_batch(self._observed, self._space)
+        is_all = len(lanes) == len(self._running)
+        return batch if is_all else batches.take(batch, np.searchsorted(self._running, lanes))
+
+    def masks(self, agent: int, lanes: np.ndarray) -> np.ndarray | None:
+        if not self._has_masks:
+            return None
+        return np.array([self._masks[lane] for lane in lanes.tolist()], dtype=bool).reshape(len(lanes), -1)
+
+    def step(self, moves: list[Move], seeds: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        stepped, envs, names, global_rngs = self._running, self._envs, self._components, self._global_rngs
+        actions = np.concatenate([np.asarray(move.actions) for move in moves])
+        if len(moves) > 1:
+            actions = actions[np.concatenate([move.lanes for move in moves]).argsort()]
+        earlier = None if self._failure is None else as_batch(self._observed, self._space)
+        self._observed, self.n_steps, paid = [], self.n_steps + 1, []
+        for row, (lane, action) in enumerate(zip(stepped.tolist(), actions, strict=True)):
+            if global_rngs.in_use:
+                global_rngs.reseed(int(seeds[lane]))
+            observation, reward, terminated, truncated, info = outcome = envs[lane].step(action)
+            paid.append(reward if type(reward) in _NUMBERS else as_number(reward))
+            if names:
+                parts = info.get(COMPONENTS_KEY, {})
+                paid += [parts.get(name, 0.0) for name in names]
+            if terminated or truncated:
+                last = Step(batches.take(earlier, row), action, *outcome, envs[lane])
+                has_failed = self._failure is not None and bool(self._failure(last))
+                self.endings[lane], self._due[lane] = (self.n_steps, bool(terminated), has_failed), False
+            else:
+                self._observed.append(observation)
+                if self._has_masks:
+                    self._masks[lane] = np.array(envs[lane].get_wrapper_attr("action_masks")())
+        if len(self._observed) < len(stepped):
+            self._running = np.flatnonzero(self._due)
+        return stepped, np.array(paid, dtype=float).reshape(len(stepped), 1, -1)
+
+
+def as_batch(observations: list[Any], space: Any) -> Any:
+    """A Gymnasium environment's observations as a VecEnv would give them, in their space's type."""
+    if isinstance(space, spaces.Dict):
+        return {key: as_batch([each[key] for each in observations], part) for key, part in space.items()}
+    return np.array(observations, dtype=space.dtype).reshape(len(observations), *space.shape)
+
+
 class BatchLanes:
     """The rows of an environment's own batch."""
 
@@ -132,6 +211,7 @@ class BatchLanes:
         self.batch, self._ids, self._n_components = batch, ids, n_components
         self._running = np.arange(n_lanes)
         self._rows = np.arange(n_lanes)
+        self.endings, self.n_steps = np.zeros((n_lanes, len(ENDINGS))), 0
 
     @functools.cached_property
     def _observations(self) -> Any:
@@ -164,7 +244,10 @@ class BatchLanes:
         paid, done = self.batch.step(actions)
         parts = np.asarray(paid, dtype=float).reshape(len(stepped), len(self._ids), -1)
         rewards = with_totals(parts, self._n_components)
+        self.n_steps += 1
         if done.any():
+            self.endings[stepped[done], 0] = self.n_steps
+            self.endings[stepped, 1] = getattr(self.batch, "terminated", done)
             staying = np.flatnonzero(~done)
             self._running = stepped[staying]
             self._rows[self._running] = np.arange(len(staying))

@@ -34,7 +34,7 @@ class RolloutRunner:
     ) -> None:
         self._engine, self._n_jobs, self._checkpoint, self._budget = engine, n_jobs, checkpoint, budget
         self.n_steps = self._n_units = 0
-        self._is_confirmed = self._workers_agree = False
+        self.is_confirmed = self._workers_agree = False
 
     def play(self, rollouts: Unit, advance: Callable[[slice, Returns], object] = lambda *_: None) -> Returns:
         """The returns of any number of rollouts, or of the first ones if the budget runs out.
@@ -93,9 +93,10 @@ class RolloutRunner:
 
     def _confirm(self, unit: Unit, returns: Returns) -> None:
         """Play the first rollouts that seem free of chance again: they go where the real episode did not."""
-        if self._is_confirmed or returns.sampled.all() or isinstance(unit.states[0].snapshot, BatchState):
+        if self.is_confirmed or returns.sampled.all() or isinstance(unit.states[0].snapshot, BatchState):
             return
-        self._is_confirmed = True
+        self.is_confirmed = True
+        self.n_steps += returns.n_steps
         if not np.allclose(returns.values, self._engine.roll_out(unit).values):
             raise ValueError(
                 "The same rollouts gave other returns when they were played again, so nothing was estimated. The "
@@ -106,7 +107,12 @@ class RolloutRunner:
 
 def _part_of(unit: Unit, rows: np.ndarray) -> Unit:
     states = [unit.states[row] for row in rows.tolist()]
-    return unit._replace(states=states, variants=unit.variants[rows], seeds=unit.seeds[rows])
+    part = unit._replace(states=states, variants=unit.variants[rows], seeds=unit.seeds[rows])
+    if unit.budget == math.inf:
+        return part
+    return part._replace(
+        budget=part.replay_steps + (unit.budget - unit.replay_steps) * len(rows) / len(unit.seeds)
+    )
 
 
 def _sample_of(units: list[Unit]) -> Unit:
@@ -117,5 +123,8 @@ def _sample_of(units: list[Unit]) -> Unit:
         *(_part_of(u, rng.integers(len(u.seeds), size=1)) for u in chosen), strict=True
     )
     return units[0]._replace(
-        states=list(itertools.chain(*states)), variants=np.concatenate(variants), seeds=np.concatenate(seeds)
+        states=list(itertools.chain(*states)),
+        variants=np.concatenate(variants),
+        seeds=np.concatenate(seeds),
+        budget=math.inf,
     )

@@ -65,7 +65,7 @@ def test_where_rounding_is_amplified_each_frame_from_stocks_state_is_still_stock
     tally = Tally()
     tally.compare_episode(fast, stock, 0, [])
     for frame in range(seconds * frequency):
-        for car, vehicle in zip(fast.unwrapped._roads.cars[0], stock.unwrapped.road.vehicles, strict=True):
+        for car, vehicle in zip(fast.unwrapped.roads.cars[0], stock.unwrapped.road.vehicles, strict=True):
             car["x"], car["y"] = vehicle.position
             car["speed"], car["heading"] = vehicle.speed, vehicle.heading
             car["cos"], car["sin"] = vehicle.direction

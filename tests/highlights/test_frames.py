@@ -11,7 +11,7 @@ from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecFrameStack, VecNormalize
 
 from sb3_xrl import HighlightsCallback, HighlightsRecorder, decompose, summarize
-from sb3_xrl.highlights.observations import draw_observations
+from sb3_xrl.rendering.observations import draw_observations
 from sb3_xrl.utils.frames import copy_frame, stack_frames
 from tests.highlights.test_summarize import play
 from tests.worlds import Painted, Pictures, stakes_model

@@ -8,6 +8,7 @@ from stable_baselines3 import PPO
 from sb3_xrl.rewind.pool import EnvPool
 from sb3_xrl.rewind.recording import Recording
 from sb3_xrl.rewind.rng import code_of
+from sb3_xrl.rewind.snapshots import RestoreFallback
 from sb3_xrl.rewind.source import EnvSource
 from sb3_xrl.rollouts.actors import make_policies
 from sb3_xrl.rollouts.checkpoint import Checkpoint
@@ -30,8 +31,10 @@ def engine_and_state(env, policy):
     engine = RolloutEngine(pool, FirstAction(make_policies(policy, env, deterministic=True)), max_steps=1000)
     with engine.isolated():
         recording = Recording.begin(pool, SEED)
-        list(engine.play(recording, {}, 0))
-        return engine, recording.at(STEP)
+        method = RestoreFallback(recording.simulation).methods[0]
+        states = [recording.state(method) for step in engine.play(recording, {}, 0) if step == STEP]
+        recording.verify(states)
+        return engine, states[0]
 
 
 def play(engine, state, actions, seeds, horizon=None, **options):

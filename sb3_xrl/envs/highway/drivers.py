@@ -79,8 +79,8 @@ class DriverPay:
         self._survival = -sum(min(weight, 0.0) for weight in self._weights) if normalize else 0.0
         self.names = (*weights, "survival") if self._survival else tuple(weights)
 
-    def components(self, before: Mapping[str, float], after: Mapping[str, float]) -> dict[str, float]:
-        """The reward's parts for one step.
+    def components(self, before: Mapping[str, Any], after: Mapping[str, Any]) -> dict[str, Any]:
+        """The reward's parts for one step, of one road or of arrays of them.
 
         :param before: ``info["rewards"]`` of the previous step, or of the reset
         :param after: ``info["rewards"]`` of this step
@@ -89,10 +89,10 @@ class DriverPay:
         # This feature is the target lane over (lanes - 1), so it changes exactly when the target lane does.
         lane = after["right_lane_reward"]
         parts = {
-            "lane_change": lane_change if lane != before["right_lane_reward"] else 0.0,
-            "speed": speed * float(after["high_speed_reward"]),
-            "right_lane": right_lane * float(lane),
-            "crash": crash if after["collision_reward"] else 0.0,
+            "lane_change": 0.0 + lane_change * (lane != before["right_lane_reward"]),  # never -0.0
+            "speed": speed * after["high_speed_reward"],
+            "right_lane": right_lane * lane,
+            "crash": 0.0 + crash * after["collision_reward"],
         }
         if self._survival:
             parts["survival"] = self._survival
@@ -113,11 +113,11 @@ class DriverReward(gym.Wrapper, gym.utils.RecordConstructorArgs):
             raise ValueError(
                 f"DriverReward needs sb3_xrl/Highway-v0, highway-v0 or highway-fast-v0, not {env.unwrapped}."
             )
-        self._pay = DriverPay(driver, normalize)
-        self.driver = self._pay.driver
+        self.pay = DriverPay(driver, normalize)
+        self.driver = self.pay.driver
         gym.utils.RecordConstructorArgs.__init__(self, driver=asdict(self.driver), normalize=normalize)
         gym.Wrapper.__init__(self, env)
-        self.reward_component_names = self._pay.names
+        self.reward_component_names = self.pay.names
         self._features: dict[str, float] | None = None
 
     def reset(
@@ -131,6 +131,7 @@ class DriverReward(gym.Wrapper, gym.utils.RecordConstructorArgs):
         if self._features is None:
             raise gym.error.ResetNeeded("Call reset() on DriverReward before step().")
         obs, _, terminated, truncated, info = self.env.step(action)
-        info[COMPONENTS_KEY] = parts = self._pay.components(self._features, info["rewards"])
+        paid = self.pay.components(self._features, info["rewards"])
+        info[COMPONENTS_KEY] = parts = {name: float(value) for name, value in paid.items()}
         self._features = dict(info["rewards"])
         return obs, sum(parts.values()), terminated, truncated, info

@@ -37,31 +37,37 @@ class FastHighwayEnv(gym.Env[np.ndarray, int]):
         self.config = self.default_config()
         self._painter: Painter | None = None
         self.configure(config)
-        self._roads = Roads(self._checked_config(), 1)
-        self.observation_space = self._roads.observation_space
-        self.action_space = self._roads.action_space
+        self.roads = Roads(self._checked_config(), 1)
+        self.observation_space = self.roads.observation_space
+        self.action_space = self.roads.action_space
         self._has_new_config = False
-        self._roads.reset(0, self.np_random)
+        self.roads.reset(0, self.np_random)
 
     @property
     def action_names(self) -> tuple[str, ...]:
         """The name of each action."""
-        return self._roads.action_names
+        return self.roads.action_names
 
     @property
     def time(self) -> float:
         """Seconds since the episode began."""
-        return float(self._roads.outcomes["time"][0])
+        return float(self.roads.outcomes["time"][0])
 
     @property
     def vehicles(self) -> np.ndarray:
         """A snapshot of the vehicles, the driver's first, as a record array."""
         fields = ["x", "y", "heading", "speed", "lane", "target_lane", "target_speed", "crashed"]
-        return self._roads.cars[0].copy()[fields]
+        return self.roads.cars[0].copy()[fields]
 
     def get_available_actions(self) -> list[int]:
         """The actions other than a lane change off the road and a speed change past the limits."""
-        return self._roads.available_actions(0)
+        return self.roads.available_actions(0)
+
+    def batches_of(self, wrapped: gym.Env) -> Any:
+        """What plays many futures of this road at once, inside its wrappers; None if that would not be the same."""
+        from sb3_xrl.envs.highway.batch import RoadBatches  # imports torch
+
+        return RoadBatches.of(wrapped) if type(self) is FastHighwayEnv else None
 
     def configure(self, config: Mapping[str, Any] | None) -> None:
         """Change settings. Rewards, frequencies and endings change at once, the rest at the next reset.
@@ -84,10 +90,10 @@ class FastHighwayEnv(gym.Env[np.ndarray, int]):
         self._follow_config()
         if self._has_new_config:
             self._rebuild()
-        info = self._roads.reset(0, self.np_random)
+        info = self.roads.reset(0, self.np_random)
         if self.render_mode == "human":
             self.render()
-        return self._roads.observations[0].copy(), info
+        return self.roads.observations[0].copy(), info
 
     def step(self, action: int) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
         """Take one decision and simulate up to the next.
@@ -95,7 +101,7 @@ class FastHighwayEnv(gym.Env[np.ndarray, int]):
         :param action: an index into ``action_names``
         """
         self._follow_config()
-        roads = self._roads
+        roads = self.roads
         index = action.item() if isinstance(action, np.ndarray | np.generic) and action.size == 1 else action
         if isinstance(index, np.ndarray) or index not in range(len(roads.action_names)):
             raise roads.invalid_action(action)
@@ -136,25 +142,25 @@ class FastHighwayEnv(gym.Env[np.ndarray, int]):
     def _follow_config(self) -> None:
         """highway-env's users edit ``config`` in place, so look for changes before each use."""
         try:
-            if self.config == self._roads.config:
+            if self.config == self.roads.config:
                 return
         except ValueError:  # an array was put in, and it does not compare to one truth value
             pass
-        self._roads.set_rules(self._checked_config())
+        self.roads.set_rules(self._checked_config())
         self._has_new_config = True
         self.close()
 
     def _rebuild(self) -> None:
-        self._roads = Roads(self._roads.config, 1)
-        self.observation_space = self._roads.observation_space
+        self.roads = Roads(self.roads.config, 1)
+        self.observation_space = self.roads.observation_space
         # An unchanged action space is kept, with its seed.
-        if self.action_space != self._roads.action_space:
-            self.action_space = self._roads.action_space
+        if self.action_space != self.roads.action_space:
+            self.action_space = self.roads.action_space
         self._has_new_config = False
         self.close()
 
     def _advance_and_draw(self) -> None:
-        roads = self._roads
+        roads = self.roads
         for _ in range(roads.frames - 1):
             roads.advance(0, 1, 1, 0.0)
             roads.commands[0] = kernels.IDLE
@@ -172,8 +178,8 @@ class FastHighwayEnv(gym.Env[np.ndarray, int]):
 
             offscreen = self.config["offscreen_rendering"]
             on_screen = self.render_mode == "human" if offscreen is None else not offscreen
-            self._painter = Painter(self._roads, on_screen)
-        return self._painter.draw(self._roads.cars[0])
+            self._painter = Painter(self.roads, on_screen)
+        return self._painter.draw(self.roads.cars[0])
 
 
 def config_from_options(options: Mapping[str, Any]) -> Any:

@@ -29,9 +29,26 @@ function barsPanel(root, { components, actions, states }, first) {
   return (index) => { state = states[index]; draw(); };
 }
 
+function measuredPanel(root, { components, contrasts }) {
+  const alternative = part(root, "alternative");
+  if (!alternative) return;
+  const reach = extent(contrasts.flatMap(({ difference, margin, expected }) =>
+    difference.map((value, c) => Math.max(Math.abs(value) + margin[c], Math.abs(expected?.[c] ?? 0)))))[1];
+  function draw() {
+    const { sentence, difference, margin, labels, clear, expected, contradicted } = contrasts[alternative.value];
+    part(root, "finding").textContent = sentence;
+    barRows(part(root, "measured"), components.map((component, c) => ({
+      name: component.name, values: [difference[c]], series: [component], margin: margin[c], label: labels[c],
+      look: clear[c] ? "" : "faint", ring: expected && { value: expected[c], colour: contradicted[c] ? ALARM : INK },
+    })), [-reach, reach]);
+  }
+  alternative.addEventListener("change", draw);
+  draw();
+}
+
 // Keeps the scrubber, the video (if any) and the charts on one step. Returns a function that goes to a step.
 function player(root, stepFrames, fps, show) {
-  const video = root.querySelector("video"), scrubber = part(root, "scrubber");
+  const video = root.querySelector(".stage video"), scrubber = part(root, "scrubber");
   let shown = null;
   function update(step) {
     if (step !== shown) show((scrubber.value = shown = step));
@@ -54,6 +71,7 @@ function player(root, stepFrames, fps, show) {
 }
 
 function clipPanel(root, clip) {
+  if (clip.measured) measuredPanel(root, clip.measured);
   const showBars = clip.bars && barsPanel(root, clip.bars, clip.key);
   const goTo = player(root, clip.stepFrames, clip.fps, (step) => {
     part(root, "now").textContent = `step ${clip.firstStep + step}${step === clip.key ? " (key state)" : ""}: ${clip.labels[step]}`;
@@ -64,7 +82,7 @@ function clipPanel(root, clip) {
   part(root, "key").addEventListener("click", () => goTo(clip.key));
   goTo(clip.key);
   // A clip opens on its key state, and its first play starts from the beginning.
-  const video = root.querySelector("video"), opening = clip.stepFrames && (clip.stepFrames[clip.key] + 0.5) / clip.fps;
+  const video = root.querySelector(".stage video"), opening = clip.stepFrames && (clip.stepFrames[clip.key] + 0.5) / clip.fps;
   video?.addEventListener("play", () => { if (Math.abs(video.currentTime - opening) < 0.5 / clip.fps) video.currentTime = 0; }, { once: true });
 }
 
@@ -88,7 +106,7 @@ const cardKinds = {
     function pick(chosen) {
       panels.forEach((panel, index) => {
         panel.hidden = index !== chosen;
-        panel.querySelector("video")?.pause();
+        panel.querySelectorAll("video").forEach((video) => video.pause());
         buttons[index].setAttribute("aria-pressed", index === chosen);
       });
       if (!built.has(chosen)) clipPanel(panels[chosen], clips[chosen]);
@@ -102,6 +120,7 @@ const cardKinds = {
     if (!part(root, "scrubber")) return showBars(0);
     player(root, null, null, (index) => { part(root, "now").textContent = `State ${index}`; showBars(index); })(0);
   },
+  measured: measuredPanel,
   contrast(root, data) {
     differenceRows(part(root, "difference"), data.components, data);
   },

@@ -1,5 +1,5 @@
 const report = JSON.parse(document.getElementById("data").textContent);
-const INK = "#1b2230", FAINT = "#8a92a0";
+const INK = "#1b2230", FAINT = "#8a92a0", ALARM = "#c62200";
 const HATCH_ANGLES = [null, 45, -45, 0, 90];
 const DASHES = ["none", "6 3", "2 3", "7 3 2 3", "8 3 2 3 2 3"];
 
@@ -37,7 +37,7 @@ function legend(target, items, tag = "span") {
     html(tag, {}, svg("svg", { width: 12, height: 12 }, svg("rect", { width: 12, height: 12, rx: 2, fill: brush(paint) })), name)));
 }
 
-// Each row: { name, values, series: [{ name, paint }], margin, dot, look }. Gains and losses stack apart.
+// Each row: { name, values, series: [{ name, paint }], margin, dot, ring, label, look }. Gains and losses stack apart.
 function barRows(target, rows, domain) {
   const scale = percent(domain), x = (value) => `${scale(value)}%`;
   target.replaceChildren(html("div", { class: "rows" }, ...rows.map((row) => {
@@ -52,9 +52,11 @@ function barRows(target, rows, domain) {
     const picture = svg("svg", { "aria-hidden": true }, ...pieces,
       svg("line", { x1: x(0), x2: x(0), y1: -2, y2: 26, stroke: FAINT }),
       row.margin && svg("line", { x1: x(total - row.margin), x2: x(total + row.margin), y1: 12, y2: 12, stroke: INK, "stroke-width": 2 }),
+      row.ring && svg("circle", { cx: x(row.ring.value), cy: 12, r: 5, fill: "#fff", stroke: row.ring.colour, "stroke-width": 2 },
+        svg("title", {}, `expected: ${number(row.ring.value)}`)),
       row.dot && svg("circle", { cx: x(total), cy: 12, r: 4, fill: INK, stroke: "#fff", "stroke-width": 1.5 }));
     return html("div", { class: `row ${row.look ?? ""}` },
-      html("span", { class: "name" }, row.name), picture, html("span", { class: "value" }, number(total)));
+      html("span", { class: "name" }, row.name), picture, html("span", { class: "value" }, row.label ?? number(total)));
   })));
 }
 

@@ -7,7 +7,6 @@ import os
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import gymnasium as gym
@@ -21,6 +20,7 @@ from sb3_xrl.utils import batches
 from sb3_xrl.utils.attributes import attribute
 from sb3_xrl.utils.frames import copy_frame
 from sb3_xrl.utils.signals import keep_sigterm
+from sb3_xrl.utils.subprocesses import call_in_worker
 from sb3_xrl.utils.wrappers import layers
 
 _DEFAULT_STEP_RATE = 10
@@ -200,15 +200,19 @@ class VecFrameRecorder:
         if self._observing:
             return batches.take(self._observations, lane)
         if lane not in self._current:
-            lend: Any = self._render and _LendRender(self._render)
-            method = "render_once" if lend and self._base.env_is_wrapped(lend, [lane])[0] else "render"
-            self._current[lane] = copy_frame(self._base.env_method(method, indices=[lane])[0])
+            self._current[lane] = copy_frame(self._render_elsewhere(lane))
         frame = self._current[lane]
         if not frame.any() and os.environ.get("SDL_VIDEODRIVER") == "dummy":
             raise ValueError(
                 "The frames are black because SDL_VIDEODRIVER is 'dummy'. Unset it, or use 'offscreen'."
             )
         return frame
+
+    def _render_elsewhere(self, lane: int) -> Any:
+        def plainly() -> Any:
+            return self._base.env_method("render", indices=[lane])[0]
+
+        return plainly() if self._render is None else call_in_worker(self._base, lane, self._render, plainly)
 
     def reset(self) -> Any:
         self._state.pause(list(self.shots))
@@ -269,24 +273,6 @@ class VecFrameRecorder:
             yield True
         finally:
             self._base.env_method("__delattr__", "reset", indices=list(self.lanes))
-
-
-@dataclass
-class _LendRender:
-    """Gives a wrapped environment in a worker a ``render_once()`` that draws as its preset does.
-
-    It stands in for the class in ``env_is_wrapped``, the only command that shows the environment to its argument.
-    """
-
-    render: Callable[[Any], Any]
-
-    def __instancecheck__(self, env: Any) -> bool:
-        def render_once() -> Any:
-            del env.render_once
-            return self.render(env)
-
-        env.render_once = render_once
-        return True
 
 
 class _NoReset(NamedTuple):

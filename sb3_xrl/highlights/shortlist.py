@@ -1,0 +1,194 @@
+"""Finding the states with the highest real stakes. Only a few can be measured, so it matters which are tried."""
+
+from __future__ import annotations
+
+import itertools
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+
+import numpy as np
+
+from sb3_xrl.counterfactuals.alternatives import Alternative
+from sb3_xrl.counterfactuals.branching import Brancher, Fork
+from sb3_xrl.counterfactuals.futures import Futures, Request, play_together
+from sb3_xrl.counterfactuals.key_states import some_of
+from sb3_xrl.highlights import selection
+from sb3_xrl.highlights.selection import Place
+
+_MOST_ACTIONS, _MOST_MOVES = 8, 5
+_MOST_FUTURES = 3
+# Under chance, this share of the budget is kept for measuring the winners afresh.
+_FOR_CONFIRMING = 0.6
+_LARGEST_ROUND = 8
+
+
+class Shortlist:
+    """Tries states that the network proposes, random ones, and those that lie near the best so far.
+
+    :param places: (states, 2): the episode and step of each eligible state, those that the network ranks highest first
+    :param features: (states, numbers) that describe them
+    :param forks: gives some steps of an episode
+    """
+
+    def __init__(
+        self,
+        brancher: Brancher,
+        places: np.ndarray,
+        features: np.ndarray,
+        forks: Callable[[int, list[int]], list[Fork]],
+        k: int,
+        spacing: int,
+        hold: int,
+        seed: int,
+    ) -> None:
+        self._brancher, self._places, self._forks, self._k, self._spacing = (
+            brancher,
+            places,
+            forks,
+            k,
+            spacing,
+        )
+        self._features = (features - features.mean(axis=0)) / (features.std(axis=0) + 1e-9)
+        self._alternatives = [each.held(hold) for each in brancher.space.alternatives()]
+        self._rng = np.random.default_rng([seed, 5])
+        self._untried = np.ones(len(places), dtype=bool)
+        self._looks: set[bytes] = set()
+        self._stakes: dict[int, float] = {}
+        self._futures: dict[int, tuple[Futures, list[Alternative]]] = {}
+        self._is_sampled = False
+
+    def ranked(self, budget: float) -> list[Place]:
+        """The states that were tried, by falling stakes. It leaves enough of the budget to confirm the best."""
+        brancher, start = self._brancher, self._brancher.n_steps
+        proposed = self._spread_out(self._new_looks(range(len(self._places))))
+        random = self._new_looks(self._rng.permutation(len(self._places)))
+        sources = [proposed, self._similar(), random, self._adjacent(), self._similar(), self._doubtful()]
+        cost, size = 0.0, 1
+        for number in itertools.count():
+            share = 2 * len(self._alternatives) / self._count_for(len(self._alternatives))
+            reserve = max(self._k * cost * share, _FOR_CONFIRMING * budget * self._is_sampled)
+            left = budget - reserve - (brancher.n_steps - start)
+            # Until there is something to be near, the network and chance take turns.
+            active = sources if len(self._stakes) >= self._k else [proposed, proposed, random]
+            count = min(size * len(active), int(left / cost)) if cost else 1
+            turns = itertools.islice(itertools.cycle(active), number, None)
+            rows = [
+                row
+                for _, source in zip(range(count), turns, strict=False)
+                if (row := self._take(source)) is not None
+            ]
+            if count < 1 or not (
+                rows := rows
+                or [r for r in [self._take(iter(np.flatnonzero(self._untried)))] if r is not None]
+            ):
+                break
+            self._try(list(dict.fromkeys(rows)))
+            n_tries = len(self._stakes) + sum(
+                futures.count(a[0]) - 1 for futures, a in self._futures.values() if a
+            )
+            cost, size = (
+                (brancher.n_steps - start) / n_tries,
+                min(max(len(self._stakes) // 24, 1), _LARGEST_ROUND),
+            )
+        return [self._place(row) for row in self._by_stakes()]
+
+    def _take(self, source: Iterator[int | None]) -> int | None:
+        if (row := next(source, None)) is not None:
+            self._untried[row] = False
+            self._looks.add(self._features[row].tobytes())
+        return row
+
+    def _try(self, rows: list[int]) -> None:
+        by_episode: dict[int, list[int]] = defaultdict(list)
+        for row in (row for row in rows if row not in self._futures):
+            by_episode[self._place(row)[0]].append(row)
+        for episode, own in by_episode.items():
+            for row, fork in zip(
+                own, self._forks(episode, [self._place(row)[1] for row in own]), strict=True
+            ):
+                futures = Futures(self._brancher, fork, stream=1)
+                offered = futures.offered(self._alternatives)
+                self._futures[row] = futures, some_of(offered, self._count_for(len(offered)), fork)
+        chosen = [self._futures[row] for row in rows]
+        if not self._stakes:
+            chosen[0][0].probe(chosen[0][1])  # which tells of chaos
+        else:
+            play_together([Request(futures, tried, futures.new_numbers(1)) for futures, tried in chosen])
+        for row, (futures, tried) in zip(rows, chosen, strict=True):
+            stakes = float(np.ptp([0, *(futures.mean(each).sum() for each in tried)]))
+            count = futures.count(tried[0]) if tried else 1
+            # One future overstates them more than several do.
+            self._stakes[row] = stakes * count / (count + 1) if futures.is_sampled else stakes
+            self._is_sampled |= futures.is_sampled
+        # A snapshot can be large.
+        self._futures = {
+            row: self._futures[row] for row in self._by_stakes()[: 4 * self._k] if row in self._futures
+        }
+
+    def _count_for(self, n_alternatives: int) -> int:
+        return min(n_alternatives, _MOST_ACTIONS if self._brancher.space.is_discrete else _MOST_MOVES)
+
+    def _place(self, row: int) -> Place:
+        return int(self._places[row, 0]), int(self._places[row, 1])
+
+    def _by_stakes(self) -> list[int]:
+        return sorted(self._stakes, key=lambda row: (-self._stakes[row], row))
+
+    def _winners(self) -> list[int]:
+        rows = {self._place(row): row for row in self._by_stakes()}
+        return [rows[place] for place in selection.select(rows, self._k, self._spacing)]
+
+    def _each_winner(self) -> Iterator[tuple[int, list[int]]]:
+        """One winner after another without end, the better ones more often, each with all the winners."""
+        while True:
+            winners = self._winners()
+            yield winners[int(len(winners) * self._rng.random() ** 2)], winners
+
+    def _new_looks(self, rows: Iterable[int]) -> Iterator[int]:
+        return (
+            int(row)
+            for row in rows
+            if self._untried[row] and self._features[row].tobytes() not in self._looks
+        )
+
+    def _spread_out(self, rows: Iterable[int]) -> Iterator[int]:
+        """The network's ranking changes little from step to step."""
+        taken: set[Place] = set()
+        for row in rows:
+            episode, step = self._place(row)
+            if (episode, step) not in taken:
+                taken.update(
+                    (episode, step + offset) for offset in range(1 - self._spacing // 2, self._spacing // 2)
+                )
+                yield row
+
+    def _near(self, row: int, distance: int) -> np.ndarray:
+        episode, step = self._place(row)
+        return (self._places[:, 0] == episode) & (np.abs(self._places[:, 1] - step) < distance)
+
+    def _similar(self) -> Iterator[int | None]:
+        """States that look like a winner, and could be a clip beside all of them."""
+        for winner, winners in self._each_winner():
+            rows = np.flatnonzero(
+                self._untried & ~np.any([self._near(row, self._spacing) for row in winners], axis=0)
+            )
+            gaps = np.square(self._features[rows] - self._features[winner]).sum(axis=1)
+            yield int(rows[gaps.argmin()]) if len(rows) else None
+
+    def _adjacent(self) -> Iterator[int | None]:
+        for winner, _ in self._each_winner():
+            rows = np.flatnonzero(self._untried & self._near(winner, 2))
+            yield int(self._rng.choice(rows)) if len(rows) else None
+
+    def _doubtful(self) -> Iterator[int | None]:
+        """The best winner that may owe its place to luck."""
+        while True:
+            known = ((row, *self._futures[row]) for row in self._winners() if row in self._futures)
+            yield next(
+                (
+                    row
+                    for row, each, tried in known
+                    if each.is_sampled and tried and each.count(tried[0]) < _MOST_FUTURES
+                ),
+                None,
+            )

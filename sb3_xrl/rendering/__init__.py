@@ -1,0 +1,1 @@
+"""Frames of an environment, or of its observations if it cannot draw."""

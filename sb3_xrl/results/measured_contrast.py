@@ -1,0 +1,126 @@
+"""The measured difference between two actions, in words. Only here does a sentence say "because"."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+
+from sb3_xrl.results.decomposition import Contrast
+from sb3_xrl.results.wording import counted, listed, number, with_margin
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class MeasuredContrast(Contrast):
+    """What one action really earns over another. ``msx_plus`` and ``msx_minus`` name only clear components.
+
+    ``advantage`` is 0 unless the total is clear of 0. The other fields are as in ``WhatIf``, for this alternative.
+
+    :param clear: the components whose difference is clear of 0
+    :param risks: the share of futures that terminate, or fail, after each of the two; None unless they clearly differ
+    :param contradicted: the components of which the agent expects something far off
+    """
+
+    margin: Mapping[str, float]
+    total_margin: float
+    clear: tuple[str, ...]
+    risks: tuple[float, float] | None = None
+    is_of_failure: bool = False
+    hold: int
+    exact: bool
+    n_futures: int
+    action_noise: float = 0.0
+    expected: Mapping[str, float] | None = None
+    contradicted: tuple[str, ...] = ()
+
+    @property
+    def _gains(self) -> dict[str, float]:
+        return {name: value for name, value in super()._gains.items() if name in self.clear}
+
+    @property
+    def _losses(self) -> dict[str, float]:
+        return {name: value for name, value in super()._losses.items() if name in self.clear}
+
+    @property
+    def alternative(self) -> str:
+        """The other action, with how long it was kept up."""
+        return self.other if self.hold == 1 else f"{self.other} for {self.hold} steps"
+
+    @property
+    def finding(self) -> str:
+        """What was measured, without saying how."""
+        own, other = f'"{self.action}"', self.alternative.replace(self.other, f'"{self.other}"', 1)
+        if self.action == self.other and self.hold == 1 and not self.other_available:
+            return f"{own} is the action that the agent takes."
+        if not self.other_available:
+            return f'"{self.other}" is not available in this state, or changes nothing.'
+        if self.hold > 1 or self.action.startswith(
+            "["
+        ):  # no one name covers several steps, or a row of numbers
+            own = "the agent's own play" if self.hold > 1 else "the agent's action"
+        if math.isinf(self.total_margin):
+            return f"Too few futures were played to tell {own} from {other}. Raise the budget."
+        text = " ".join(filter(None, [self._about_returns(own, other), self._about_risk(other)]))
+        return text[0].upper() + text[1:]
+
+    @property
+    def about_belief(self) -> str:
+        """Where the agent's bars are far from what was measured; empty if nowhere."""
+        if self.expected is None or not self.contradicted:
+            return ""
+        parts = (
+            f"{number(self.expected[name], '+')} on {name}, where replay gives {self._amount(name)}"
+            for name in self.contradicted
+        )
+        return f"The agent's belief is off: it expects {'; and '.join(parts)}."
+
+    @property
+    def source(self) -> str:
+        """How it was measured."""
+        if self.exact:
+            return "Measured by replay, exactly."
+        noise = ", and with a little action noise, as the system is chaotic" if self.action_noise else ""
+        return f"Measured over {counted(self.n_futures, 'future')}, with 95% intervals{noise}."
+
+    def __str__(self) -> str:
+        is_measured = self.other_available and math.isfinite(self.total_margin)
+        parts = (self.finding, self.about_belief, self.source) if is_measured else (self.finding,)
+        return " ".join(filter(None, parts))
+
+    def _about_returns(self, own: str, other: str) -> str:
+        total, is_split = sum(self.difference.values()), len(self.difference) > 1
+        gap = with_margin(abs(total), self.total_margin)
+        gains, losses = self._amounts(self.msx_plus), self._amounts(self.msx_minus)
+        if self.advantage > 0:
+            sentence = f"{own} earns {gap} more than {other}"
+            against = self._amounts(self.msx_minus or self._losses)
+            because = f", because of {gains}" + (f", despite a loss on {against}" if against else "")
+            return sentence + because * (is_split and bool(gains)) + "."
+        if self.advantage < 0:
+            sentence = f"The agent would have earned {gap} more with {other}"
+            against = self._amounts(self._gains)
+            because = f", because {own} loses on {losses}" + (
+                f", despite a gain on {against}" if against else ""
+            )
+            return sentence + because * (is_split and bool(losses)) + "."
+        luck = ", which among so many comparisons may be luck" * (abs(total) > self.total_margin)
+        amount = "" if self.exact else f" ({with_margin(total, self.total_margin, '+')}{luck})"
+        if not self.clear:
+            return f"Choosing {own} over {other} made no measurable difference{amount}."
+        sides = {"gains on": self._amounts(self._gains), "loses on": self._amounts(self._losses)}
+        trade = " and ".join(f"{verb} {amounts}" for verb, amounts in sides.items() if amounts)
+        return f"Against {other}, {own} {trade}, but in total that made no measurable difference{amount}."
+
+    def _about_risk(self, other: str) -> str:
+        if self.risks is None:
+            return ""
+        (own, risk), verb = self.risks, "fails" if self.is_of_failure else "terminates"
+        if self.exact:
+            return f"With {other} the episode {verb if risk else f'no longer {verb}'}."
+        return f"With {other} the episode {verb} in {risk:.0%} of futures, against {own:.0%}."
+
+    def _amounts(self, names: Iterable[str]) -> str:
+        return listed(f"{name} ({self._amount(name)})" for name in names)
+
+    def _amount(self, name: str) -> str:
+        return with_margin(self.difference[name], self.margin[name], "+")
