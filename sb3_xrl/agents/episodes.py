@@ -30,9 +30,11 @@ from sb3_xrl.agents.render_state import RenderState
 from sb3_xrl.agents.stepping import lean, vectorized
 from sb3_xrl.agents.stuck import StuckDetector
 from sb3_xrl.agents.training_inputs import SAMPLE_STEPS, TrainingInputs
+from sb3_xrl.presets import preset_for
 from sb3_xrl.rewind.in_place import seed_episodes, used_in_place
 from sb3_xrl.rewind.rng import kept_global_random_state
 from sb3_xrl.utils import batches
+from sb3_xrl.utils.subprocesses import call_in_worker
 
 STEP_LIMIT = 30_000
 _BATCH_ROWS = 256
@@ -100,6 +102,7 @@ class EpisodeRunner:
 
     def __init__(self, agent: Agent, inputs: TrainingInputs, env: VecEnv, undo: Callable[[], None]) -> None:
         self.agent, self.inputs, self.lent, self._undo = agent, inputs, env, undo
+        self._preset = preset_for(lean(unwrap(env)[0]))
         self.rewind()
 
     @functools.cached_property
@@ -149,9 +152,20 @@ class EpisodeRunner:
     def reset(self, episodes: range, seed: int, via: Stepper | None = None) -> Any:
         """Start a round: episode ``e`` gets the seed ``seed + e``, however many environments there are."""
         seed_episodes(self.venv, seed + episodes.start)
+        self._forget_episodes()
         if self.ends_with_a_life:  # SB3's Atari wrapper would go on with the game, and ignore the seed
             self.venv.env_method("set_wrapper_attr", "was_real_done", True)
         return batches.each(np.copy, (via or self.venv).reset())
+
+    def _forget_episodes(self) -> None:
+        base, forget = self.venv.unwrapped, self._preset.forget_episodes
+        if forget is None:
+            return
+        for lane in range(base.num_envs):
+            if isinstance(base, DummyVecEnv):
+                forget(base.envs[lane].unwrapped)
+            elif isinstance(base, SubprocVecEnv):
+                call_in_worker(base, lane, lambda env: forget(env.unwrapped), lambda: None)
 
     def play(
         self,

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
@@ -22,14 +23,21 @@ from sb3_xrl.counterfactuals.episodes import Episode, Player, masks_of
 from sb3_xrl.counterfactuals.intervention import OtherActions
 from sb3_xrl.rendering.recorders import step_rate
 from sb3_xrl.rewards import names
-from sb3_xrl.rewards.contract import NAMES_ATTRIBUTE, OUTER_WRAPPER, PLAIN_REWARD
+from sb3_xrl.rewards.contract import (
+    COMPONENTS_KEY,
+    NAMES_ATTRIBUTE,
+    OUTER_WRAPPER,
+    PLAIN_REWARD,
+    SumHistory,
+    read_components,
+)
 from sb3_xrl.rewind.hidden_rng_check import refuse_hidden_generators
 from sb3_xrl.rewind.pool import EnvPool, State
 from sb3_xrl.rewind.record import row_checksums
 from sb3_xrl.rewind.recording import Recording
 from sb3_xrl.rewind.rng import code_of, kept_global_random_state
 from sb3_xrl.rewind.scratch import ScratchSettings
-from sb3_xrl.rewind.simulation import simulate
+from sb3_xrl.rewind.simulation import Simulation, simulate
 from sb3_xrl.rewind.snapshots import RestoreFallback, RestoreMethod
 from sb3_xrl.rewind.source import EnvSource
 from sb3_xrl.rollouts.actors import ModelActor
@@ -250,6 +258,7 @@ class Brancher:
         # Watching the shared generators takes longer than most steps, so first see whether it is needed.
         recording.watches_shared &= self._draws_shared
         before, forks = self.pool.global_rngs.states(), {}
+        sums = SumHistory()
         player, simulation = Player(self.actor, episode, self.deterministic), recording.simulation
         read_available = action_mask_reader(self.actor.agent, vectorized(simulation.env))
         for step in range(max(steps[-1] + min(further, _STEPS_TO_VERIFY), steps[0] + further, steps[-1] + 1)):
@@ -266,6 +275,8 @@ class Brancher:
                 if episode.checksums is not None and row_checksums(player.seen) != [episode.checksums[step]]:
                     raise AnotherEpisode
             recording.step({0: action})
+            if self.is_split and not self._verified:
+                self._check_components(simulation, sums)
         length = len(recording.transitions)
         self._other_steps += length
         if method.name != "batch" and not self._draws_shared and self.pool.global_rngs.moved_from(before):
@@ -287,6 +298,19 @@ class Brancher:
                 recording.verify([fork.state], self._reported, [0], until=until)
         self._verified += [(episode.source, method)] * is_new
         return forks
+
+    def _check_components(self, simulation: Simulation, sums: SumHistory) -> None:
+        """Components refine an explanation, and are never required."""
+        try:
+            read_components(
+                {COMPONENTS_KEY: simulation.components.get(0, {})},
+                self._reported,
+                simulation.rewards[0],
+                sums,
+            )
+        except ValueError as error:
+            warnings.warn(f"The reward is measured as a whole. {error}", stacklevel=1)
+            self._reported, self.components, self.is_split = (), (PLAIN_REWARD,), False
 
     def _play_out(self, recording: Recording) -> None:
         steps = self._engine.play(recording, self._engine.intervention.first_memory(), 0, self.horizon(0))

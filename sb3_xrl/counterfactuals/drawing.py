@@ -103,7 +103,7 @@ def _steps_to_show(real: _Course, other: _Course, gamma: float) -> int:
     # An ending that only one of them meets, or meets much sooner, is what the reader has come to see.
     first = real if lengths[0] <= lengths[1] else other
     if first.ending in ("terminated", "failed") and (real.ending != other.ending or lengths[0] != lengths[1]):
-        length = max(min(length, 2 * min(lengths)), min(lengths))
+        length = max(min(length, math.ceil(1.3 * min(lengths))), min(lengths))
     return math.ceil(1.15 * length)
 
 

@@ -100,9 +100,12 @@ class Futures:
 
     def probe(self, alternatives: Sequence[Alternative]) -> None:
         """Play one future of each, and find out whether chance or chaos has a part."""
-        self.play(alternatives, [0])
         brancher = self.brancher
-        if not brancher.space.is_continuous or self.action_noise or not brancher.deterministic:
+        may_be_chaotic = brancher.space.is_continuous and brancher.deterministic
+        if may_be_chaotic and len(offered := self.offered(alternatives)) > 2:
+            self.probe(offered[:1])  # if one shows chaos, the others are not played in vain
+        self.play(alternatives, [0])
+        if not may_be_chaotic or self.action_noise:
             return
         nudged = Futures(brancher, self.fork, self._stream, _NUDGE)
         try:
@@ -159,7 +162,7 @@ class Futures:
         compared = (n_compared or np.count_nonzero(available & (counts >= LEAST_SAMPLES))) * (
             n_components + (n_components > 1)
         )
-        space, own_risk = brancher.space, self.risk(None)
+        space, own_risk, horizon = brancher.space, self.risk(None), brancher.horizon(fork.state.step)
         return WhatIf(
             action=space.label(fork.action),
             action_names=tuple(each.name for each in alternatives),
@@ -178,6 +181,7 @@ class Futures:
             risk_margin=halves[:, -1],
             is_of_failure=brancher.failure is not None,
             hold=alternatives[0].hold,
+            horizon=horizon if any(self._reaches(key, horizon) for key in self._returns) else None,
             exact=not self.is_sampled,
             n_futures=counts,
             n_steps=brancher.n_steps - self.first_step,
@@ -213,6 +217,9 @@ class Futures:
             "beyond_limit": np.outer(weights, np.abs(bars).max(axis=0)),
         }
 
+    def _reaches(self, key: Alternative | None, horizon: int | None) -> bool:
+        return any(row[_LENGTH] == horizon and not row[_TERMINATED] for row in self._returns[key].values())
+
     def _weight_at_limit(self, key: Alternative | None) -> float:
         if not self._returns.get(key):
             return 0.0
@@ -242,7 +249,7 @@ def play_together(requests: Sequence[Request]) -> None:
         keys = [None, *(futures._key(each) for each in alternatives if futures.is_legal(each, fork.masks))]
         rows = {key: variant(fork.action, key, futures.action_noise) for key in keys}
         own_seeds = noise.mix(
-            np.array(numbers), futures._stream, fork.episode.seed, fork.state.step
+            np.array(numbers), 0, futures._stream, fork.episode.seed, fork.state.step
         ) >> np.uint64(1)
         for number, seed in zip(numbers, own_seeds.tolist(), strict=True):
             for key, row in rows.items():

@@ -15,7 +15,8 @@ _LEAST_FUTURES, _MOST_FUTURES = 5, 64
 # One step's effect is worth a clip if it is this share of the return.
 _TELLING = 0.05
 _HOLD_SECONDS, _LEAST_HOLD = 0.2, 4
-_FEW_ALTERNATIVES = 8
+# So few are always all tried.
+_FEW_ACTIONS = 8
 
 
 class KeyState(NamedTuple):
@@ -43,9 +44,12 @@ def measure_key_state(brancher: Brancher, fork: Fork, budget: float, hold: int |
     futures, end = Futures(brancher, fork), brancher.n_steps + budget
     alternatives = [each.held(hold or 1) for each in brancher.space.alternatives()]
     affordable = int(budget / brancher.likely_steps(fork))
-    is_too_many = len(alternatives) > max(affordable, _FEW_ALTERNATIVES)
+    is_too_many = len(alternatives) > max(
+        affordable - 2 * _LEAST_FUTURES * brancher.is_chaotic - 1,
+        _FEW_ACTIONS if brancher.space.is_discrete else 0,
+    )
     tried = (
-        some_of(futures.offered(alternatives), max(affordable // 3, 2), fork) if is_too_many else alternatives
+        some_of(futures.offered(alternatives), max(affordable // 3, 1), fork) if is_too_many else alternatives
     )
     futures.probe(tried)
 

@@ -10,16 +10,20 @@ import numpy as np
 
 from sb3_xrl.counterfactuals.alternatives import Alternative
 from sb3_xrl.counterfactuals.branching import Brancher, Fork
-from sb3_xrl.counterfactuals.futures import Futures, Request, play_together
+from sb3_xrl.counterfactuals.futures import ACTION_NOISE, Futures, Request, play_together
 from sb3_xrl.counterfactuals.key_states import some_of
 from sb3_xrl.highlights import selection
 from sb3_xrl.highlights.selection import Place
 
 _MOST_ACTIONS, _MOST_MOVES = 8, 5
 _MOST_FUTURES = 3
+# Confirming a state takes longer rollouts, and perhaps a second hold.
+_WHOLE_OVER_ROUGH = 3
 # Under chance, this share of the budget is kept for measuring the winners afresh.
 _FOR_CONFIRMING = 0.6
-_LARGEST_ROUND = 8
+# Only a state with this many times the usual stakes draws the search to its like.
+_STANDS_OUT = 2
+_LARGEST_ROUND = 48
 
 
 class Shortlist:
@@ -55,48 +59,41 @@ class Shortlist:
         self._looks: set[bytes] = set()
         self._stakes: dict[int, float] = {}
         self._futures: dict[int, tuple[Futures, list[Alternative]]] = {}
-        self._is_sampled = False
+        self._is_sampled, self._n_tries = False, 0
 
     def ranked(self, budget: float) -> list[Place]:
         """The states that were tried, by falling stakes. It leaves enough of the budget to confirm the best."""
-        brancher, start = self._brancher, self._brancher.n_steps
+        brancher, start, self._budget = self._brancher, self._brancher.n_steps, budget
         proposed = self._spread_out(self._new_looks(range(len(self._places))))
         random = self._new_looks(self._rng.permutation(len(self._places)))
+        rest = (int(row) for row in range(len(self._places)) if self._untried[row])
         sources = [proposed, self._similar(), random, self._adjacent(), self._similar(), self._doubtful()]
-        cost, size = 0.0, 1
-        for number in itertools.count():
-            share = 2 * len(self._alternatives) / self._count_for(len(self._alternatives))
-            reserve = max(self._k * cost * share, _FOR_CONFIRMING * budget * self._is_sampled)
-            left = budget - reserve - (brancher.n_steps - start)
-            # Until there is something to be near, the network and chance take turns.
-            active = sources if len(self._stakes) >= self._k else [proposed, proposed, random]
-            count = min(size * len(active), int(left / cost)) if cost else 1
-            turns = itertools.islice(itertools.cycle(active), number, None)
-            rows = [
-                row
-                for _, source in zip(range(count), turns, strict=False)
-                if (row := self._take(source)) is not None
-            ]
-            if count < 1 or not (
-                rows := rows
-                or [r for r in [self._take(iter(np.flatnonzero(self._untried)))] if r is not None]
-            ):
-                break
+        turns, cost, count = itertools.cycle(sources), 0.0, 1
+        while rows := [
+            row for _ in range(count) if (row := self._take(next(turns), random, rest)) is not None
+        ]:
             self._try(list(dict.fromkeys(rows)))
-            n_tries = len(self._stakes) + sum(
-                futures.count(a[0]) - 1 for futures, a in self._futures.values() if a
+            self._n_tries += len(rows)
+            cost = (brancher.n_steps - start) / self._n_tries
+            is_discrete = brancher.space.is_discrete
+            whole = (
+                cost
+                * _WHOLE_OVER_ROUGH
+                * max(len(self._alternatives) / (_MOST_ACTIONS if is_discrete else _MOST_MOVES), 1)
             )
-            cost, size = (
-                (brancher.n_steps - start) / n_tries,
-                min(max(len(self._stakes) // 24, 1), _LARGEST_ROUND),
-            )
+            reserve = max(self._k * whole, _FOR_CONFIRMING * budget * self._is_sampled)
+            left = budget - reserve - (brancher.n_steps - start)
+            count = min(int(left / cost), 2 + self._n_tries // 4, _LARGEST_ROUND)
         return [self._place(row) for row in self._by_stakes()]
 
-    def _take(self, source: Iterator[int | None]) -> int | None:
-        if (row := next(source, None)) is not None:
-            self._untried[row] = False
-            self._looks.add(self._features[row].tobytes())
-        return row
+    def _take(self, *sources: Iterator[int | None]) -> int | None:
+        """A state from the first of the sources that has one."""
+        for source in sources:
+            if (row := next(source, None)) is not None:
+                self._untried[row] = False
+                self._looks.add(self._features[row].tobytes())
+                return row
+        return None
 
     def _try(self, rows: list[int]) -> None:
         by_episode: dict[int, list[int]] = defaultdict(list)
@@ -106,14 +103,11 @@ class Shortlist:
             for row, fork in zip(
                 own, self._forks(episode, [self._place(row)[1] for row in own]), strict=True
             ):
-                futures = Futures(self._brancher, fork, stream=1)
+                futures = Futures(self._brancher, fork, 1, ACTION_NOISE * self._brancher.space.is_continuous)
                 offered = futures.offered(self._alternatives)
-                self._futures[row] = futures, some_of(offered, self._count_for(len(offered)), fork)
+                self._futures[row] = futures, some_of(offered, self._count_for(fork), fork)
         chosen = [self._futures[row] for row in rows]
-        if not self._stakes:
-            chosen[0][0].probe(chosen[0][1])  # which tells of chaos
-        else:
-            play_together([Request(futures, tried, futures.new_numbers(1)) for futures, tried in chosen])
+        play_together([Request(futures, tried, futures.new_numbers(1)) for futures, tried in chosen])
         for row, (futures, tried) in zip(rows, chosen, strict=True):
             stakes = float(np.ptp([0, *(futures.mean(each).sum() for each in tried)]))
             count = futures.count(tried[0]) if tried else 1
@@ -125,8 +119,11 @@ class Shortlist:
             row: self._futures[row] for row in self._by_stakes()[: 4 * self._k] if row in self._futures
         }
 
-    def _count_for(self, n_alternatives: int) -> int:
-        return min(n_alternatives, _MOST_ACTIONS if self._brancher.space.is_discrete else _MOST_MOVES)
+    def _count_for(self, fork: Fork) -> int:
+        if self._brancher.space.is_discrete:
+            return _MOST_ACTIONS
+        affordable = (1 - _FOR_CONFIRMING) * self._budget / self._k / self._brancher.likely_steps(fork)
+        return int(np.clip(affordable - 1, 1, _MOST_MOVES))
 
     def _place(self, row: int) -> Place:
         return int(self._places[row, 0]), int(self._places[row, 1])
@@ -138,11 +135,16 @@ class Shortlist:
         rows = {self._place(row): row for row in self._by_stakes()}
         return [rows[place] for place in selection.select(rows, self._k, self._spacing)]
 
-    def _each_winner(self) -> Iterator[tuple[int, list[int]]]:
-        """One winner after another without end, the better ones more often, each with all the winners."""
+    def _leaders(self) -> list[int]:
+        """The winners that stand out."""
+        bar = _STANDS_OUT * np.median(list(self._stakes.values()) or [0])
+        return [row for row in self._winners() if self._stakes[row] > bar]
+
+    def _each_leader(self) -> Iterator[int | None]:
+        """One after another without end, the better ones more often."""
         while True:
-            winners = self._winners()
-            yield winners[int(len(winners) * self._rng.random() ** 2)], winners
+            leaders = self._leaders()
+            yield leaders[int(len(leaders) * self._rng.random() ** 2)] if leaders else None
 
     def _new_looks(self, rows: Iterable[int]) -> Iterator[int]:
         return (
@@ -167,23 +169,27 @@ class Shortlist:
         return (self._places[:, 0] == episode) & (np.abs(self._places[:, 1] - step) < distance)
 
     def _similar(self) -> Iterator[int | None]:
-        """States that look like a winner, and could be a clip beside all of them."""
-        for winner, winners in self._each_winner():
-            rows = np.flatnonzero(
-                self._untried & ~np.any([self._near(row, self._spacing) for row in winners], axis=0)
+        """States that look like a leader, and could be a clip beside all of them."""
+        for leader in self._each_leader():
+            is_open = self._untried & (leader is not None)
+            for row in self._leaders():
+                is_open &= ~self._near(row, self._spacing)
+            rows = np.flatnonzero(is_open)
+            yield (
+                int(rows[np.square(self._features[rows] - self._features[leader]).sum(axis=1).argmin()])
+                if len(rows)
+                else None
             )
-            gaps = np.square(self._features[rows] - self._features[winner]).sum(axis=1)
-            yield int(rows[gaps.argmin()]) if len(rows) else None
 
     def _adjacent(self) -> Iterator[int | None]:
-        for winner, _ in self._each_winner():
-            rows = np.flatnonzero(self._untried & self._near(winner, 2))
+        for leader in self._each_leader():
+            rows = () if leader is None else np.flatnonzero(self._untried & self._near(leader, 2))
             yield int(self._rng.choice(rows)) if len(rows) else None
 
     def _doubtful(self) -> Iterator[int | None]:
-        """The best winner that may owe its place to luck."""
+        """The best leader that may owe its place to luck."""
         while True:
-            known = ((row, *self._futures[row]) for row in self._winners() if row in self._futures)
+            known = ((row, *self._futures[row]) for row in self._leaders() if row in self._futures)
             yield next(
                 (
                     row

@@ -40,9 +40,7 @@ _NOT_REPLAYABLE = (
     "The environment does not replay exactly, so the clips were selected and drawn in one pass, and their key states "
     "are unmeasured."
 )
-_REAL_STAKES = (
-    "the measured return of the best action less that of the worst, among {:,} states that were tried"
-)
+_REAL_STAKES = "the measured return of the best action less that of the worst, from a shortlist of {:,}"
 
 
 def summarize(

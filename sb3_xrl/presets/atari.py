@@ -76,5 +76,8 @@ NATIVES = {
         lambda ale: ale.cloneState(include_rng=True),
         lambda ale, saved: ale.restoreState(saved),
         reseed=_reseed,
+        # A saved state lacks the action that the next frame may repeat.
+        is_whole=lambda ale: not ale.getFloat("repeat_action_probability"),
+        most_lanes=8,
     )
 }

@@ -36,6 +36,12 @@ def _aim_lidar(venv: Any, lanes: Sequence[int], step: int) -> None:
     venv.env_method("set_wrapper_attr", "lidar_render", step % 100, indices=lanes)  # a sweep is 100 frames
 
 
+def _new_world(env: Any) -> None:
+    """BipedalWalker keeps its Box2D world, in which the order of old bodies changes how later contacts are solved."""
+    env._destroy()
+    env.world = type(env.world)(env.world.gravity)
+
+
 PRESETS = {
     "gymnasium.envs.box2d.lunar_lander": Preset(
         matches=lambda env: has_attribute(env, "_clean_particles"),
@@ -46,6 +52,8 @@ PRESETS = {
         resume=lambda venv, lanes, step: _keep_exhaust_in(list, venv, lanes),
     ),
     "gymnasium.envs.box2d.bipedal_walker": Preset(
-        matches=lambda env: has_attribute(env, "_generate_clouds"), resume=_aim_lidar
+        matches=lambda env: has_attribute(env, "_generate_clouds"),
+        resume=_aim_lidar,
+        forget_episodes=_new_world,
     ),
 }

@@ -42,6 +42,7 @@ class Preset:
     :param frame_hooks: ``frame_hooks(env, capture)``: attributes that make a step call ``capture()`` at each frame
     :param skip_frames: keeps the next step from drawing frames of its own
     :param stop_drawing: given a whole wrapped environment that is never drawn, spares it the work that frames need
+    :param forget_episodes: makes it as new, where traces of earlier episodes would change what a seed gives
     :param lead_in: how many steps must be drawn, and thrown away, before a frame is true
     :param pause: ``pause(venv, lanes)``: these environments' next steps are not drawn
     :param resume: ``resume(venv, lanes, step)``: they are drawn from this step of their episodes on
@@ -64,6 +65,7 @@ class Preset:
     frame_hooks: Callable[[Any, Callable[[], None]], dict[str, Any]] = lambda env, capture: {}
     skip_frames: Callable[[Any], None] = lambda env: None
     stop_drawing: Callable[[Any], None] = lambda env: None
+    forget_episodes: Callable[[Any], None] | None = None
     lead_in: int = 0
     pause: Callable[[Any, Sequence[int]], None] = lambda venv, lanes: None
     resume: Callable[[Any, Sequence[int], int], None] = lambda venv, lanes, step: None
@@ -77,6 +79,8 @@ class Native(NamedTuple):
     :param is_setting: whether steps leave it alone, so that a snapshot within an episode need not hold it
     :param blank: the attributes that a copy gets in place of those that cannot be copied
     :param reseed: ``reseed(obj, seed)`` gives it other luck, and says whether it has any
+    :param is_whole: whether ``save`` gives all of this object's state
+    :param most_lanes: for one that takes long to make, how many to step side by side
     """
 
     save: Callable[[Any], Any]
@@ -84,6 +88,8 @@ class Native(NamedTuple):
     is_setting: bool = False
     blank: dict[str, Any] | None = None
     reseed: Callable[[Any, int], bool] = lambda obj, seed: False
+    is_whole: Callable[[Any], bool] = lambda obj: True
+    most_lanes: int | None = None
 
 
 def all_agents(env: Any) -> Sequence[Hashable]:

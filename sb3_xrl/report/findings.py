@@ -95,8 +95,8 @@ def _beliefs(summary: Summary) -> Iterator[Finding]:
     counts = np.sum([each.contradicted.any(axis=0) for each in wrong], axis=0)
     yield Finding(
         "Where its beliefs are off",
-        f"In {len(wrong)} of the {counted(len(found), 'key state')} that could be compared, replay contradicts what the "
-        f"agent expects of another action, most often on {wrong[0].components[counts.argmax()]}. Its bars average "
+        f"In {len(wrong)} of the {counted(len(found), 'key state')} that could be compared, replay contradicts what "
+        f"the agent expects of another action, most often on {wrong[0].components[counts.argmax()]}. Its bars average "
         "over states that look alike; go by the measured values.",
         True,
     )

@@ -176,7 +176,8 @@ def _(result: Clip | WhatIf | Counterfactual, ax: Axes, **options: Any) -> None:
                 panel.imshow(part)
                 panel.set_axis_off()
     if isinstance(result, Clip):
-        title = f"Episode {result.episode}, step {result.step}: {result.action_name} (importance {result.importance:.3g})"
+        place = f"Episode {result.episode}, step {result.step}"
+        title = f"{place}: {result.action_name} (importance {result.importance:.3g})"
         panels[0].set_title(style.wrapped(title, 70, 2), fontsize=9)
     elif isinstance(result, WhatIf):
         panels[0].set_title(

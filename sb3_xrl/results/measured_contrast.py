@@ -27,6 +27,7 @@ class MeasuredContrast(Contrast):
     risks: tuple[float, float] | None = None
     is_of_failure: bool = False
     hold: int
+    horizon: int | None = None
     exact: bool
     n_futures: int
     action_noise: float = 0.0
@@ -115,6 +116,7 @@ class MeasuredContrast(Contrast):
         if self.risks is None:
             return ""
         (own, risk), verb = self.risks, "fails" if self.is_of_failure else "terminates"
+        verb += "" if self.horizon is None else f" within {counted(self.horizon, 'step')}"
         if self.exact:
             return f"With {other} the episode {verb if risk else f'no longer {verb}'}."
         return f"With {other} the episode {verb} in {risk:.0%} of futures, against {own:.0%}."

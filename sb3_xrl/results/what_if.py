@@ -89,6 +89,7 @@ class WhatIf(Result):
     :param own_risk: that share after the agent's own choice
     :param risk_margin: half the 95% interval of the change in that share
     :param hold: for how many steps each alternative was kept up
+    :param horizon: the steps after which futures were cut off, as the discount left nothing; None if none was
     :param exact: whether nothing is left to chance, so that one future is all there is
     :param n_futures: (actions,): how many futures were played
     :param n_steps: the simulator steps that it took
@@ -113,6 +114,7 @@ class WhatIf(Result):
     risk_margin: np.ndarray = field(repr=False)
     is_of_failure: bool = field(default=False, repr=False)
     hold: int
+    horizon: int | None = None
     exact: bool
     n_futures: np.ndarray
     n_steps: int
@@ -199,6 +201,7 @@ class WhatIf(Result):
             risks=(self.own_risk, float(self.risk[row])) if is_risk_clear else None,
             is_of_failure=self.is_of_failure,
             hold=self.hold,
+            horizon=self.horizon,
             exact=self.exact,
             n_futures=int(self.n_futures[row]),
             action_noise=self.action_noise,

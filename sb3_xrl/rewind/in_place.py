@@ -136,6 +136,8 @@ def undos_of(obj: Any) -> list[Undo]:
 
 def _is_out_of_sight(obj: Any) -> bool:
     cls = type(obj)
+    if (native := native_of(cls)) is not None:
+        return not native.is_whole(obj)
     is_geometry = package_of(cls) == "pygame" and cls.__name__.startswith(("Rect", "FRect", "Vector"))
     return isinstance(obj, SubprocVecEnv) or (kind_of(cls) in ("physics", "opaque") and not is_geometry)
 

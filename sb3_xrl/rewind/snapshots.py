@@ -67,6 +67,9 @@ class NativeSnapshot:
 
     def __init__(self, simulation: Simulation) -> None:
         natives = natives_of(simulation.env)
+        if not all(how.is_whole(obj) for obj, how in natives.values()):
+            raise CannotCapture("the simulator saves only part of its state")
+        self.most_lanes = min((how.most_lanes for _, how in natives.values() if how.most_lanes), default=None)
         self._capture = Capture(simulation, links={id(obj): name for name, (obj, _) in natives.items()})
         self._saved = {name: how.save(obj) for name, (obj, how) in natives.items() if not how.is_setting}
 

@@ -42,7 +42,7 @@ class RolloutRunner:
         :param rollouts: their states must all be restored in one way
         :param advance: is told of each finished part, to show progress
         """
-        size = _LANES
+        size = getattr(rollouts.states[0].snapshot, "most_lanes", None) or _LANES
         if isinstance(rollouts.states[0].snapshot, BatchState):
             size = max(_LANES, _AGENTS_IN_A_BATCH // len(self._engine.intervention.policies))
         parts = [slice(start, start + size) for start in range(0, len(rollouts.seeds), size)]

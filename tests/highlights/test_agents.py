@@ -19,7 +19,9 @@ SMALL = {"buffer_size": 500, "seed": 0}
 
 
 def whole_episode(model, env, **arguments):
-    summary = summarize(model, env, 1, k=1, before=99, after=99, frames=False, max_steps=12, **arguments)
+    summary = summarize(
+        model, env, 1, k=1, before=99, after=99, frames=False, max_steps=12, budget=0, **arguments
+    )
     return summary.clips[0], summary.measure
 
 
@@ -75,7 +77,7 @@ def test_a_recurrent_state_is_carried_within_an_episode_and_reset_between():
     model = RecurrentPPO("MlpLstmPolicy", env, seed=0, policy_kwargs={"lstm_hidden_size": 8})
     clip, _ = whole_episode(model, env)
     assert clip.action == pytest.approx(own_run(model, env)[1][clip.step], abs=1e-7)
-    later = summarize(model, env, 3, 3, 99, 99, seed=0, frames=False, max_steps=12).clips
+    later = summarize(model, env, 3, 3, 99, 99, seed=0, frames=False, max_steps=12, budget=0).clips
     third = next(clip for clip in later if clip.episode == 2)
     assert third.step_importance == pytest.approx(whole_episode(model, env, seed=2)[0].step_importance)
 

@@ -31,7 +31,7 @@ def test_clips_are_smooth_at_true_speed_and_nothing_else_is_drawn(model, monkeyp
     monkeypatch.setenv("SDL_VIDEODRIVER", "dummy")
     drawn, display = [], EnvViewer.display
     monkeypatch.setattr(EnvViewer, "display", lambda viewer: (drawn.append(viewer.enabled), display(viewer)))
-    summary = summarize(model, road(), 3, k=2, before=0, after=1, gap=0)
+    summary = summarize(model, road(), 3, k=2, before=0, after=1, gap=0, budget=0)
     probes = 2
     assert sum(drawn) <= 2 * 11 + probes
     for clip in summary.clips:

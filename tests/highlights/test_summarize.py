@@ -182,7 +182,8 @@ def test_the_recorder_keeps_true_clips_of_the_users_own_loop(model, method):
     play(recorder, model, range(20))
     summary = recorder.summary()
     assert_true_frames(summary)
-    assert (summary.n_episodes, summary.notes) == (20, ())
+    (note,) = summary.notes
+    assert (summary.n_episodes, "unmeasured" in note) == (20, True)
     if method != "div":
         assert places(summary) == places(summarize(model, Painted(), 20, method=method, **SETTINGS))
 

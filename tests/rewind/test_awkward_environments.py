@@ -19,7 +19,7 @@ from stable_baselines3.common.atari_wrappers import AtariWrapper
 from stable_baselines3.common.evaluation import evaluate_policy
 from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv
 
-from sb3_xrl import RDDQN, ResumeCallback, ShapleyExplainer, check_decomposition, summarize
+from sb3_xrl import RDDQN, ResumeCallback, ShapleyExplainer, check_decomposition, summarize, what_if
 from sb3_xrl.cli import main
 from sb3_xrl.marl import team_vec_env, train_team
 from sb3_xrl.marl.sqddpg import JointVecEnv
@@ -27,7 +27,7 @@ from sb3_xrl.results import load
 from sb3_xrl.rewind.pool import EnvPool
 from sb3_xrl.rewind.recording import Recording
 from sb3_xrl.rewind.rng import code_of
-from sb3_xrl.rewind.snapshots import RestoreFallback
+from sb3_xrl.rewind.snapshots import RestoreMethod
 from sb3_xrl.rewind.source import EnvSource, separate_envs
 from tests.rewind.awkward import CLOCKS, STEPS, RebuiltSolo, RebuiltTeam, Solo, Team
 from tests.shapley.brute_force import advance, brute_force
@@ -151,22 +151,16 @@ def test_summaries_and_the_check(clock, form):
 @pytest.mark.parametrize("form", SOLO_FORMS)
 @pytest.mark.parametrize("clock", CLOCKS)
 def test_returning_to_a_state_of_one_agent(clock, form):
-    def rest_of_the_episode():
-        source = EnvSource.of(env)
-        pool = EnvPool(source, code_of(source.new()))
-        with pool.isolated():
-            recording = Recording.begin(pool, 0)
-            while not recording.simulation.is_over:
-                recording.step({0: 0})
-            simulation = pool.restore(recording.at(2), 0).simulation
-            return [simulation.step({0: 1})[1] for _ in range(2)]
-
     env = solo(clock, form)
-    if form == "SubprocVecEnv" or refusal(clock, form):
+    model = always_works(env)
+    if refusal(clock, form) or (
+        form == "SubprocVecEnv"
+    ):  # a worker's environment without a wrapper is out of reach
         with pytest.raises((ValueError, RuntimeError), match=r"Pass a function|get_state"):
-            rest_of_the_episode()
+            what_if(model, env, step=2)
     else:
-        assert rest_of_the_episode() == [30, 40]
+        found = what_if(model, env, step=2, hold=2)
+        assert found.total_difference.tolist() == [30 + 0.5 * 40, 0]
     env.close()
 
 
@@ -247,7 +241,7 @@ SIMULATORS = {
     "Box2D's walker": (lambda: gym.make("BipedalWalker-v3"), "replay"),
     "MuJoCo": (lambda: gym.make("Ant-v5"), "snapshot"),
     "ALE": (lambda: AtariWrapper(gym.make("BreakoutNoFrameskip-v4"), screen_size=36), "snapshot"),
-    "ALE, sticky": (lambda: gym.make("ALE/Pong-v5", obs_type="ram"), "snapshot"),
+    "ALE, sticky": (lambda: gym.make("ALE/Pong-v5", obs_type="ram"), "replay"),
 }
 
 
@@ -268,9 +262,11 @@ def test_a_used_simulator_returns_to_a_state_as_seed_and_replay_do(name):
     pool = EnvPool(EnvSource.of(env), code_of(env))
     with pool.isolated():
         recording = Recording.begin(pool, 3)
-        for action in real:
+        for step, action in enumerate(real):
+            if step == 8:
+                state = recording.state(RestoreMethod(method))
             recording.step({0: action})
-        state = recording.at(8, fallback := RestoreFallback(recording.simulation))
+        recording.verify([state])
         # The first use of a lane leaves traces for the second.
         futures = [
             [world.simulation.step({0: a})[:3] for a in other]
@@ -279,7 +275,8 @@ def test_a_used_simulator_returns_to_a_state_as_seed_and_replay_do(name):
     plain.reset(seed=3)
     right = [plain.step(action)[:3] for action in (*real[:8], *other)][8:]
     np.testing.assert_equal(futures, [right, right])
-    assert fallback.methods[0].name == method
+    model = PPO("MlpPolicy", make(), n_steps=2, batch_size=2, gamma=0.01, policy_kwargs={"net_arch": []})
+    assert what_if(model, env, 3, 2, other[:1], budget=28).settings["restore"] == method
 
 
 @pytest.mark.parametrize("name", SIMULATORS)
@@ -291,7 +288,7 @@ def test_a_summary_leaves_a_simulator_in_its_episode(name):
         for action in actions[:6]:
             each.step(action)
     model = PPO("MlpPolicy", SIMULATORS[name][0](), n_steps=2, batch_size=2, policy_kwargs={"net_arch": []})
-    assert summarize(model, env, 2, 1, frames=False, max_steps=9).selection == "offline"
+    assert summarize(model, env, 2, 1, frames=False, max_steps=9, budget=20).selection == "offline"
     np.testing.assert_equal(*([each.step(action)[:3] for action in actions[6:]] for each in (env, twin)))
 
 

@@ -13,6 +13,7 @@ from sb3_xrl.rewind.pool import EnvPool
 from sb3_xrl.rewind.recording import Recording
 from sb3_xrl.rewind.rng import code_of
 from sb3_xrl.rewind.simulation import simulate
+from sb3_xrl.rewind.snapshots import RestoreMethod
 from sb3_xrl.rewind.source import EnvSource
 
 STOCK = [
@@ -49,9 +50,10 @@ def test_a_used_instance_returns_to_a_state(name):
     pool = EnvPool(EnvSource.of(env), code_of(env))
     with pool.isolated():
         recording = Recording.begin(pool, 1)
-        first = recording.simulation.observations
+        first, state = recording.simulation.observations, recording.state(RestoreMethod("replay"))
         act(recording, recording.simulation, 4)
-        np.testing.assert_equal(pool.restore(recording.at(0), 0).simulation.observations, first)
+        recording.verify([state])
+        np.testing.assert_equal(pool.restore(state, 0).simulation.observations, first)
 
 
 def go_right(agent, observation):
