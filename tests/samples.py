@@ -1,9 +1,12 @@
 """Results made from plain numbers, with awkward names."""
 
+import dataclasses
+
 import numpy as np
 
-from sb3_xrl import Clip, Decomposition, Faithfulness, ShapleyValues, Summary
+from sb3_xrl import Clip, Counterfactual, Decomposition, Faithfulness, ShapleyValues, Summary, WhatIf
 from sb3_xrl.decomposition import calibration
+from sb3_xrl.results import Future
 
 MARKUP = "<b>a_$x$</b>"
 AWKWARD = (
@@ -62,6 +65,60 @@ def summary(n_actions=3, n_components=3, size=(31, 45)):
     )
 
 
+def what_if(n_actions=3, n_components=3, size=(31, 45)):
+    """The first alternative's first component is clear, and far from what was expected."""
+    rng, shape = np.random.default_rng(0), (n_actions, n_components)
+    difference = rng.normal(0, 0.1, shape)
+    difference[0, 0] = 5
+    found = WhatIf(
+        action="own",
+        action_names=names(n_actions, "action"),
+        components=names(n_components, "component"),
+        actions=np.arange(n_actions),
+        available=np.ones(n_actions, bool),
+        difference=difference,
+        margin=np.full(shape, 0.5),
+        total_margin=np.full(n_actions, 0.7),
+        strictness=np.full(n_actions, 1.4),
+        own_return=np.ones(n_components),
+        risk=np.zeros(n_actions),
+        own_risk=0.0,
+        risk_margin=np.zeros(n_actions),
+        hold=1,
+        exact=False,
+        n_futures=np.full(n_actions, 12),
+        n_steps=400,
+        expected=np.zeros(shape),
+        beyond_limit=np.zeros(shape),
+    )
+
+    def future(n_steps, channel, ending):
+        """A frame's level in one colour is 100, and 30 more for each step."""
+        frames = np.zeros((n_steps + 1, *size, 3), np.uint8)
+        frames[..., channel] = 100 + 30 * np.arange(n_steps + 1)[:, None, None]
+        rewards = np.tile(np.arange(n_components) - 0.5, (n_steps, 1))
+        return Future(
+            step_labels=(MARKUP,) * n_steps,
+            rewards=rewards,
+            ending=ending,
+            frames=frames,
+            frame_times=range(n_steps + 1),
+        )
+
+    futures = {"real": future(4, 1, ""), "other": future(2, 0, "terminated")}
+    clip = Counterfactual(**futures, contrast=found.why_not(0), step=12, steps_per_second=4.0)
+    return dataclasses.replace(found, counterfactual=clip)
+
+
+def measured_summary():
+    plain, found = summary(), what_if()
+    measured = {
+        "what_if": dataclasses.replace(found, counterfactual=None),
+        "counterfactual": found.counterfactual,
+    }
+    return dataclasses.replace(plain, clips=[dataclasses.replace(plain.clips[0], **measured), plain.clips[1]])
+
+
 def faithfulness(n_components=3, offset=0.0):
     rng, episode = np.random.default_rng(0), np.repeat(np.arange(20), 10)
     truth = rng.normal(3, 1, (200, n_components))
@@ -99,7 +156,7 @@ def credit(scope="global", n_players=3, n_components=3):
     )
 
 
-EVERY_KIND = {
+FORMAT_1_KINDS = {
     "decomposition": decomposition,
     "contrast": lambda: decomposition().why_not(0),
     "faithfulness": faithfulness,
@@ -108,3 +165,10 @@ EVERY_KIND = {
     "global": credit,
     "episode": lambda: credit("episode"),
 }
+MEASURED_KINDS = {
+    "what_if": what_if,
+    "measured contrast": lambda: what_if().why_not(0),
+    "counterfactual": lambda: what_if().counterfactual,
+    "measured summary": measured_summary,
+}
+EVERY_KIND = FORMAT_1_KINDS | MEASURED_KINDS

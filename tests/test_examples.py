@@ -39,7 +39,9 @@ def test_own_environment(monkeypatch):
 @pytest.mark.parametrize(("name", "clips"), [("existing_ppo.py", 3), ("highlights_callback.py", 4)])
 def test_examples_that_write_a_report(name, clips, monkeypatch):
     run(name, monkeypatch)
-    assert Path("report.html").read_text(encoding="utf-8").count("<video") == clips
+    assert (
+        Path("report.html").read_text(encoding="utf-8").count("<video") == 2 * clips
+    )  # each with its counterfactual
 
 
 def test_rl_zoo_chooses_the_best_model_by_the_drivers_reward():

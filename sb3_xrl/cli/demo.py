@@ -40,15 +40,24 @@ def run(cleanup: ExitStack, output: Output, effort: float, seed: int) -> list[Re
     return [*_driver(cleanup, output, effort, seed), *_team(cleanup, output, effort, seed)]
 
 
-def _driver(cleanup: ExitStack, output: Output, effort: float, seed: int) -> list[Result]:
-    print("Training a highway driver", file=sys.stderr)
+def train_driver(effort: float = 1.0, seed: int = 0, progress_bar: bool = False) -> tuple[RDDQN, Any]:
+    """The demo's driver, and its roads."""
     timesteps = round(450_000 * effort)
     settings = short_run_settings(timesteps, _ROADS)
     # The whole run stays in the buffer: that biases the bars a little, but this driver crashes half as often.
     settings.update(buffer_size=timesteps + _ROADS, gamma=0.85, batch_size=256, gradient_steps=2, seed=seed)
-    roads = make_paper_vec_env(_DRIVER, _ROADS, steps=_EPISODE_STEPS, render_mode="rgb_array")
+    roads = make_roads()
+    return RDDQN("RDMlpPolicy", roads, **settings).learn(timesteps, progress_bar=progress_bar), roads
+
+
+def make_roads() -> Any:
+    return make_paper_vec_env(_DRIVER, _ROADS, steps=_EPISODE_STEPS, render_mode="rgb_array")
+
+
+def _driver(cleanup: ExitStack, output: Output, effort: float, seed: int) -> list[Result]:
+    print("Training a highway driver", file=sys.stderr)
+    model, roads = train_driver(effort, seed, progress_bar=True)
     cleanup.callback(roads.close)
-    model = RDDQN("RDMlpPolicy", roads, **settings).learn(timesteps, progress_bar=True)
     model.save(output.path / "driver.zip")
     clips = {"k": max(2, min(8, round(8 * effort))), "method": "div", "frames": True}
     episodes = {"n_episodes": max(round(1_000 * effort), 8), "seed": seed + _ROADS}

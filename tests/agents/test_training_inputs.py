@@ -36,6 +36,7 @@ from sb3_xrl import (
     decompose,
     load_model,
     summarize,
+    what_if,
 )
 from sb3_xrl.agents import Agent
 from sb3_xrl.agents.preprocessing import pipeline_of_env, rewrap
@@ -165,9 +166,11 @@ def trained(tmp_path_factory):
 @pytest.fixture
 def shown(monkeypatch):
     """All that any model is shown."""
-    rows, tensor = [], Agent._tensor
+    rows, decide = [], Agent.decide
     monkeypatch.setattr(
-        Agent, "_tensor", lambda self, batch: (rows.append(batch.copy()), tensor(self, batch))[1]
+        Agent,
+        "decide",
+        lambda self, batch, **rest: (rows.append(batch.copy()), decide(self, batch, **rest))[1],
     )
     return rows
 
@@ -179,7 +182,11 @@ def assert_right(shown, right):
 
 
 def summary_of(model, env):
-    return summarize(model, env, 2, 1, frames=False)
+    return summarize(model, env, 2, 1, frames=False, importance="max_minus_min", budget=40)
+
+
+def futures_of(model, env):
+    return what_if(model, env, step=2, budget=300)
 
 
 def recorded(model, env):
@@ -215,7 +222,7 @@ def test_live_and_loaded_models_see_what_they_were_trained_on(algorithm, wrapper
     case = trained(algorithm, wrappers)
     runs = [(summary_of, algorithm.load(case.path), case.wrapped_env()), (summary_of, case.live, case.venv)]
     for model in (case.live, load_model(case.path, **case.given)):
-        runs += [(entry, model, case.env()) for entry in (summary_of, recorded, credit_of)]
+        runs += [(entry, model, case.env()) for entry in (summary_of, recorded, credit_of, futures_of)]
     if not case.continuous:
         runs.append((checked_critic, model, case.env()))
     for entry, model, env in runs:

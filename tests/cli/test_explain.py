@@ -64,7 +64,7 @@ def test_train_then_explain_writes_everything_and_overwrites_only_when_asked(com
         "report.html",
         "report-2.html",
     ]
-    assert Path("report.html").read_text(encoding="utf-8").count("<video") == 2
+    assert Path("report.html").read_text(encoding="utf-8").count("<video") == 4
 
 
 def test_a_run_that_fails_halfway_leaves_all_the_earlier_output(command):

@@ -67,6 +67,19 @@ def test_the_bars_follow_the_video_as_it_plays(visit):
     assert numbers(part(page, "bars")) == pytest.approx(totals[3], rel=0.01)
 
 
+def test_measured_values_stand_beside_the_beliefs(visit):
+    summary = samples.measured_summary()
+    page, found = visit([summary]), summary.clips[0].what_if
+    assert part(page, "finding").inner_text() == str(found.why_not(0))
+    assert part(page, "measured").locator('.row:not(.faint):has(circle[stroke="#c62200"])').count() == 1
+    assert "its belief, not what was measured" in part(page, "sentence").inner_text()
+    assert part(page, "counterfactual").count() == 1
+    part(page, "alternative").select_option(index=2)
+    assert "no measurable difference" in part(page, "finding").inner_text()
+    part(page, "pick").nth(1).click()
+    expect(page.get_by_text("would have changed here is unmeasured")).to_be_visible()
+
+
 GREY_LEVEL = """async video => {
     while (video.seeking || video.readyState < 2) await new Promise(resolve => setTimeout(resolve, 20));
     const context = document.createElement("canvas").getContext("2d");

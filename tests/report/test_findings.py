@@ -94,7 +94,7 @@ def test_only_an_exact_zero_is_certain(tmp_path):
 
 
 def test_no_page_says_because_of_learned_values(tmp_path):
-    page = write_report([make() for make in samples.EVERY_KIND.values()], tmp_path / "report.html")
+    page = write_report([make() for make in samples.FORMAT_1_KINDS.values()], tmp_path / "report.html")
     assert "because" not in page.read_text("utf-8").partition("<script>")[0]
 
 

@@ -54,6 +54,25 @@ def test_clips_and_their_key_frames_are_written_apart_and_unscaled(tmp_path):
     assert (still[62 + 31, 16:61] == 255).all()
 
 
+def test_both_futures_play_in_step_and_the_one_that_ends_stays_on_its_last_frame(tmp_path):
+    frames = read(write_video(samples.what_if(), tmp_path / "what_if.mp4"))[1].astype(int)
+    top = np.flatnonzero(frames[0, :, 30, 1] - frames[0, :, 30, 0] > 60)[5]  # a row of the green scene
+    steps = [(round((row[30, 1] - 100) / 30), round((row[386, 0] - 100) / 30)) for row in frames[:, top]]
+    assert [pair for pair, _ in itertools.groupby(steps)] == [(0, 0), (1, 1), (2, 2), (3, 2), (4, 2)]
+    bars = [(frame[top + 40 :, :356] < 128).sum() for frame in frames]
+    assert bars[0] < bars[len(bars) // 2] < bars[-1]
+
+
+def test_a_clip_is_followed_by_its_counterfactual(tmp_path):
+    plain, measured = (
+        read(write_video(make(), tmp_path / "a.mp4"))[1]
+        for make in (samples.summary, samples.measured_summary)
+    )
+    assert len(measured) - len(plain) == 8 * (1.5 + 3 + 2)
+    with pytest.raises(ValueError, match="frames=True"):
+        write_video(dataclasses.replace(samples.what_if(), counterfactual=None), tmp_path / "a.mp4")
+
+
 def test_a_gif_lasts_as_long_as_the_video(tmp_path):
     with Image.open(write_video(samples.summary().clips[0], tmp_path / "clip.gif")) as gif:
         assert sum(frame.info["duration"] for frame in ImageSequence.Iterator(gif)) == pytest.approx(

@@ -39,7 +39,7 @@ def test_every_result_survives_saving_without_pickles(kind, tmp_path):
     assert all(array.dtype != object for array in np.load(path, allow_pickle=False).values())
 
 
-@pytest.mark.parametrize("kind", EVERY_KIND)
+@pytest.mark.parametrize("kind", samples.FORMAT_1_KINDS)
 def test_stored_results_of_format_1_open_whole(kind):
     stored = load(STORED / f"{kind}.npz")
     table = pd.read_csv(STORED / f"{kind}.csv")
