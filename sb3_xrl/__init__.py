@@ -8,16 +8,20 @@ if TYPE_CHECKING:
     from sb3_xrl.callbacks import ComponentLogger, HighlightsCallback
     from sb3_xrl.counterfactuals import what_if
     from sb3_xrl.decomposition import RDDQN, DecomposedCritic, check_decomposition, decompose
+    from sb3_xrl.diagnosis import compare
     from sb3_xrl.highlights import HighlightsRecorder, summarize
     from sb3_xrl.marl import train_team
     from sb3_xrl.marl.sqddpg import SQDDPG
+    from sb3_xrl.outcomes import evaluate
     from sb3_xrl.report import plot, show, write_clips, write_report, write_video
     from sb3_xrl.results import (
         Clip,
+        Comparison,
         Contrast,
         Counterfactual,
         Decomposition,
         Faithfulness,
+        Outcomes,
         ShapleyValues,
         Summary,
         WhatIf,
@@ -32,16 +36,20 @@ _NAMES_BY_MODULE = {
     "callbacks": ("ComponentLogger", "HighlightsCallback"),
     "counterfactuals": ("what_if",),
     "decomposition": ("RDDQN", "DecomposedCritic", "check_decomposition", "decompose"),
+    "diagnosis": ("compare",),
     "highlights": ("HighlightsRecorder", "summarize"),
     "marl": ("train_team",),
     "marl.sqddpg": ("SQDDPG",),
+    "outcomes": ("evaluate",),
     "report": ("plot", "show", "write_clips", "write_report", "write_video"),
     "results": (
         "Clip",
+        "Comparison",
         "Contrast",
         "Counterfactual",
         "Decomposition",
         "Faithfulness",
+        "Outcomes",
         "ShapleyValues",
         "Summary",
         "WhatIf",
@@ -56,6 +64,7 @@ __all__ = [
     "RDDQN",
     "SQDDPG",
     "Clip",
+    "Comparison",
     "ComponentLogger",
     "Contrast",
     "Counterfactual",
@@ -64,6 +73,7 @@ __all__ = [
     "Faithfulness",
     "HighlightsCallback",
     "HighlightsRecorder",
+    "Outcomes",
     "ResumeCallback",
     "RewardComponents",
     "ShapleyExplainer",
@@ -71,7 +81,9 @@ __all__ = [
     "Summary",
     "WhatIf",
     "check_decomposition",
+    "compare",
     "decompose",
+    "evaluate",
     "load",
     "load_model",
     "plot",

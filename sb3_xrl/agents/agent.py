@@ -77,6 +77,11 @@ def load_to_act(algorithm: type[BaseAlgorithm], file: Any, **arguments: Any) -> 
         return algorithm.load(file, **arguments)
 
 
+def default_deterministic(model: Any, deterministic: bool | None) -> bool:
+    """True, unless the user says otherwise or the model is a critic that values sampled actions."""
+    return bool(getattr(model, "deterministic", True) if deterministic is None else deterministic)
+
+
 def reward_scale(normalizer: VecNormalize | None) -> float:
     """What ``VecNormalize`` divides rewards by."""
     if normalizer is None or not normalizer.norm_reward:
@@ -116,6 +121,12 @@ class Agent:
         )
         self._is_continuous = isinstance(self.action_space, spaces.Box)
         self._mlp = PlainMlp.of(self.policy)
+        # Whether to round each row of a batch as if it were alone, at some cost. Only a stock MlpPolicy can.
+        self.row_by_row = False
+
+    def acts_alike_in_a_batch(self, deterministic: bool) -> bool:
+        """Whether, with ``row_by_row``, a batch's actions are those of its rows alone."""
+        return not self._is_continuous or (deterministic and self._mlp is not None and not self.has_own_rule)
 
     def initial_state(self, batch_size: int) -> np.ndarray | None:
         """The memory at the start of an episode: (batch, 4, layers, units), or None if the policy has none.
@@ -207,7 +218,7 @@ class Agent:
             return found and self._by_values(np.add.reduce(found[0], axis=1), masks, noise)
         if self._mlp is None or (self._is_continuous and noise is not None):
             return None
-        if (outputs := self._mlp(observations)) is None or self._is_continuous:
+        if (outputs := self._mlp(observations, self.row_by_row)) is None or self._is_continuous:
             return None if outputs is None else Decision(outputs)
         return (self._by_logits if self.q_network is None else self._by_values)(outputs, masks, noise)
 

@@ -102,6 +102,7 @@ class EpisodeRunner:
 
     def __init__(self, agent: Agent, inputs: TrainingInputs, env: VecEnv, undo: Callable[[], None]) -> None:
         self.agent, self.inputs, self.lent, self._undo = agent, inputs, env, undo
+        self.finds_stuck = True
         self._preset = preset_for(lean(unwrap(env)[0]))
         self.rewind()
 
@@ -192,7 +193,7 @@ class EpisodeRunner:
         observations, memory = self.reset(episodes, seed, via), agent.initial_state(width)
         for step in itertools.count():
             if step == STEP_LIMIT and max_steps is None:
-                raise self._endless(int(numbers[live][0]))
+                raise endless(self.stuck.idle_since(int(numbers[live][0])))
             available = self.read_available()
             decision = agent.decide(
                 observations,
@@ -222,7 +223,8 @@ class EpisodeRunner:
             )
             if not live.all():
                 steps, infos = steps.take(live), list(itertools.compress(infos, live))
-            self.stuck.add(steps)
+            if self.finds_stuck:
+                self.stuck.add(steps)
             if deterministic and max_steps is None:  # a sampled action may yet get out
                 steps = self.stuck.give_up(steps, infos)
             if bar is not None and not bar.disable:
@@ -235,13 +237,16 @@ class EpisodeRunner:
                 return
             observations, memory = following, decision.state
 
-    def _endless(self, episode: int) -> ValueError:
-        start = self.stuck.idle_since(episode)
-        cause = "" if start is None else f": from step {start:,} the agent is stuck, and sees nothing new"
-        return ValueError(
-            f"An episode has run for {STEP_LIMIT:,} steps without ending{cause}. "
-            "Pass max_steps= to cut episodes short, or wrap the environment in TimeLimit."
-        )
+
+def endless(idle_since: int | None = None) -> ValueError:
+    """The error for an episode that passes ``STEP_LIMIT``."""
+    cause = (
+        "" if idle_since is None else f": from step {idle_since:,} the agent is stuck, and sees nothing new"
+    )
+    return ValueError(
+        f"An episode has run for {STEP_LIMIT:,} steps without ending{cause}. "
+        "Pass max_steps= to cut episodes short, or wrap the environment in TimeLimit."
+    )
 
 
 def fitted_inputs(model: BaseAlgorithm, venv: VecEnv) -> TrainingInputs:

@@ -5,6 +5,7 @@ The arithmetic is ``predict``'s to the last bit. The modules, checks and distrib
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterator
 from typing import Any
 
@@ -39,17 +40,44 @@ class PlainMlp:
         is_plain = all(type(layer) in (nn.Linear, *_ACTIVATIONS) for layer in layers)
         return cls(layers, policy) if is_plain and type(parts[0]) is FlattenExtractor else None
 
-    def __call__(self, observations: Any) -> np.ndarray | None:
+    def __call__(self, observations: Any, row_by_row: bool = False) -> np.ndarray | None:
         """(batch, outputs); None for anything but a batch of the policy's own observations, or under a hook."""
         if any(module._forward_hooks or module._forward_pre_hooks for module in self._modules):
             return None
         if type(observations) is not np.ndarray or observations.shape[1:] != self._shape:
             return None
         values = th.from_numpy(np.array(observations, np.float32, order="C").reshape(len(observations), -1))
+        linear = _linear_by_rows if row_by_row and len(values) > 1 else nn.functional.linear
         for layer, weight, bias in self._layers:
-            values = layer.forward(values) if weight is None else nn.functional.linear(values, weight, bias)
+            values = layer.forward(values) if weight is None else linear(values, weight, bias)
         outputs = values.numpy(force=True)
         return None if np.isnan(outputs).any() else outputs
+
+
+def _linear_by_rows(rows: th.Tensor, weight: th.Tensor, bias: th.Tensor | None) -> th.Tensor:
+    """A product of matrices sums in another order than those of its rows, and so rounds otherwise."""
+    if bias is not None and _is_batched_alike(len(rows), *weight.shape):
+        return _batched(rows, weight, bias)
+    return th.cat([nn.functional.linear(row.clone(), weight, bias) for row in rows.split(1)])
+
+
+def _batched(rows: th.Tensor, weight: th.Tensor, bias: th.Tensor) -> th.Tensor:
+    return th.baddbmm(bias, rows[:, None], weight.T.expand(len(rows), -1, -1))[:, 0]
+
+
+@functools.lru_cache(maxsize=1024)
+def _is_batched_alike(n_rows: int, n_outputs: int, n_inputs: int) -> bool:
+    """Whether, at this size and on this machine, a batch of products of one row each rounds as they do alone."""
+    generator = th.Generator().manual_seed(0)
+    for _ in range(4):
+        rows, weight, bias = (
+            th.randn(shape, generator=generator)
+            for shape in ((n_rows, n_inputs), (n_outputs, n_inputs), (n_outputs,))
+        )
+        alone = th.cat([nn.functional.linear(row.clone(), weight, bias) for row in rows.split(1)])
+        if not th.equal(_batched(rows, weight, bias), alone):
+            return False
+    return True
 
 
 def _parts(policy: Any) -> list[Any] | None:

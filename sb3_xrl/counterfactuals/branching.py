@@ -8,20 +8,16 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
-import gymnasium as gym
 import numpy as np
-from stable_baselines3.common.vec_env import VecEnv
 
 from sb3_xrl.agents.action_masks import action_mask_reader
-from sb3_xrl.agents.agent import evaluating
-from sb3_xrl.agents.episodes import STEP_LIMIT, fitted_inputs
-from sb3_xrl.agents.preprocessing import find_stage
+from sb3_xrl.agents.actions import ActionSpace
+from sb3_xrl.agents.episodes import STEP_LIMIT
 from sb3_xrl.agents.stepping import vectorized
-from sb3_xrl.agents.training_inputs import TrainingInputs
-from sb3_xrl.counterfactuals.alternatives import ActionSpace
 from sb3_xrl.counterfactuals.episodes import Episode, Player, masks_of
-from sb3_xrl.counterfactuals.intervention import OtherActions
-from sb3_xrl.rendering.recorders import step_rate
+from sb3_xrl.counterfactuals.intervention import EARNED, OtherActions
+from sb3_xrl.presets import preset_for
+from sb3_xrl.rendering.recorders import FrameRecorder, step_rate
 from sb3_xrl.rewards import names
 from sb3_xrl.rewards.contract import (
     COMPONENTS_KEY,
@@ -32,18 +28,14 @@ from sb3_xrl.rewards.contract import (
     read_components,
 )
 from sb3_xrl.rewind.hidden_rng_check import refuse_hidden_generators
-from sb3_xrl.rewind.pool import EnvPool, State
+from sb3_xrl.rewind.pool import State
 from sb3_xrl.rewind.record import row_checksums
 from sb3_xrl.rewind.recording import Recording
-from sb3_xrl.rewind.rng import code_of, kept_global_random_state
-from sb3_xrl.rewind.scratch import ScratchSettings
 from sb3_xrl.rewind.simulation import Simulation, simulate
 from sb3_xrl.rewind.snapshots import RestoreFallback, RestoreMethod
-from sb3_xrl.rewind.source import EnvSource
 from sb3_xrl.rollouts.actors import ModelActor
+from sb3_xrl.rollouts.copies import ModelCopies
 from sb3_xrl.rollouts.engine import RolloutEngine, Unit
-from sb3_xrl.rollouts.input_check import check_inputs
-from sb3_xrl.rollouts.lanes import ENDINGS
 from sb3_xrl.rollouts.runner import RolloutRunner
 from sb3_xrl.utils.checks import number_within
 
@@ -74,6 +66,8 @@ class Fork(NamedTuple):
     :param masks: the legal actions, as a batch of one, if the environment has ``action_masks()``
     :param available: likewise, those that the environment knows to do something
     :param bars: (actions, components), if the agent has bars
+    :param seen: the policy's input, as a batch of one
+    :param rival_action: what the rival would do, if there is one
     """
 
     episode: Episode
@@ -82,6 +76,8 @@ class Fork(NamedTuple):
     masks: np.ndarray | None
     available: np.ndarray | None
     bars: np.ndarray | None
+    seen: Any
+    rival_action: Any
 
     @property
     def replay_steps(self) -> int:
@@ -90,72 +86,55 @@ class Fork(NamedTuple):
 
 
 class Brancher:
-    """A model with copies of its environment. Use it inside :meth:`opened`; ``n_steps`` counts what it plays.
+    """Use it inside :meth:`opened`; ``n_steps`` counts what it plays.
 
-    :param model: a model, or a critic that stands for one
-    :param env: an environment, a VecEnv, or a function that makes an environment
-    :param inputs: how the model sees it, if that was checked already
+    :param gamma: the model's by default
     :param max_steps: where episodes are cut
+    :param failure: says of an episode's last step whether it failed
+    :param rival: another agent, to which an alternative may hand some steps
     :param limit: the most simulator steps that rollouts may bring ``n_steps`` to
     """
 
     def __init__(
         self,
-        model: Any,
-        env: Any,
+        copies: ModelCopies,
         *,
-        deterministic: bool,
         gamma: float | None = None,
-        inputs: TrainingInputs | None = None,
         max_steps: int | None = None,
         failure: Callable[[Any], Any] | None = None,
+        rival: ModelActor | None = None,
         n_jobs: int | None = None,
         limit: float = math.inf,
     ) -> None:
-        self.actor, self.deterministic = ModelActor(model, deterministic), deterministic
-        self.critic: Any = model if hasattr(model, "component_values") else None
-        self.gamma = number_within("gamma", getattr(model, "gamma", 1.0) if gamma is None else gamma, 0, 1)
-        self.max_steps, self.limit, self.failure = max_steps, limit, failure
-        self.source = EnvSource.of(env)
-        with kept_global_random_state():
-            self.env = sample = self.source.new()
-        if not isinstance(sample, gym.Env):
-            raise TypeError(
-                f"env must be a Gymnasium environment, an SB3 VecEnv or a function that makes one; got {sample}."
-            )
-        venv = vectorized(sample)
-        self._is_input_checked = inputs is not None
-        inputs = inputs or fitted_inputs(model, env if isinstance(env, VecEnv) else venv)
-        if other := find_stage(inputs.pipeline, "other"):
-            raise ValueError(
-                f"The environment is wrapped in {other}, which cannot be returned to a state. Do its work in a "
-                "Gymnasium wrapper instead."
-            )
-        self.actor.see(inputs, sample.observation_space)
-        self.actor.obeys_masks = self.actor.agent.uses_masks
-        action_mask_reader(self.actor.agent, venv)  # raises if the model needs masks that are not there
-        self.scratch = ScratchSettings((find_stage(inputs.pipeline, "gymnasium") or {}).get("obs_rms"))
-        self._reported = names.component_names(sample) if sample.has_wrapper_attr(NAMES_ATTRIBUTE) else ()
+        self.copies, self.pool, self.critic, env = copies, copies.pool, copies.critic, copies.env
+        self._actors, venv = [copies.actor, *filter(None, [rival])], vectorized(env)
+        own_gamma = getattr(self.critic or copies.actor.agent.model, "gamma", 1.0)
+        self.gamma = number_within("gamma", own_gamma if gamma is None else gamma, 0, 1)
+        self.deterministic, self.max_steps, self.limit, self.failure = (
+            copies.deterministic,
+            max_steps,
+            limit,
+            failure,
+        )
+        self._reported = names.component_names(env) if env.has_wrapper_attr(NAMES_ATTRIBUTE) else ()
         self.components, self.is_split = self._reported or (PLAIN_REWARD,), bool(self._reported)
-        self.space = ActionSpace(sample.action_space, names.names_for_actions(venv, self.critic))
+        self.space = ActionSpace(env.action_space, names.names_for_actions(venv, self.critic))
         self.steps_per_second = step_rate(venv)
-        self.pool = EnvPool(self.scratch.applied_to(self.source), [*code_of(sample), self.source.build])
-        intervention = OtherActions(self.actor, self.space, self.gamma, failure)
+        intervention = OtherActions(copies.actor, self.space, self.gamma, failure, rival)
         self._engine = RolloutEngine(self.pool, intervention, max(max_steps or 0, STEP_LIMIT))
         self._runner = RolloutRunner(self._engine, n_jobs)
-        # A batch cannot show an episode's last step to the function that judges it.
-        self._fallback = RestoreFallback(simulate(sample), "batch" if failure is None else "snapshot")
+        # A batch knows its preset's rule, but cannot show an episode's last step to any other.
+        is_usual = failure in (None, preset_for(env).failure(env))
+        self._fallback = RestoreFallback(simulate(env), "batch" if is_usual else "snapshot")
         self._other_steps, self._verified = 0, list[tuple[Any, RestoreMethod]]()
         self._draws_shared = self.is_chaotic = False
-        self.negligible = _NEGLIGIBLE
+        self._negligible = _NEGLIGIBLE
         self.advance: Callable[[int], object] = lambda n_steps: None
 
     @contextmanager
     def opened(self) -> Iterator[Brancher]:
-        """Leave the model and the global generators as they were."""
-        if not self._is_input_checked:
-            check_inputs(self._engine, None)
-        with self._engine.isolated(), evaluating((self.critic or self.actor.agent).policy):
+        """Leave the models and the global generators as they were."""
+        with self.copies.isolated(), self._engine.isolated():
             self._first_rng_states = self.pool.global_rngs.states()
             yield self
 
@@ -166,28 +145,56 @@ class Brancher:
     def horizon(self, step: int) -> int | None:
         """How many steps from this one matter; None for all."""
         ends = [] if self.max_steps is None else [self.max_steps - step]
-        if self.gamma < 1 and self.failure is None:
-            ends.append(math.ceil(math.log(self.negligible, self.gamma)) if self.gamma else 1)
+        if self.gamma < 1:
+            ends.append(math.ceil(math.log(self._negligible, self.gamma)) if self.gamma else 1)
         return min(ends, default=None)
 
     @contextmanager
     def roughly(self) -> Iterator[None]:
         """Stop rollouts sooner, where they only serve to choose what to measure."""
-        self.negligible = _ROUGHLY_NEGLIGIBLE
+        self._negligible = _ROUGHLY_NEGLIGIBLE
         try:
             yield
         finally:
-            self.negligible = _NEGLIGIBLE
+            self._negligible = _NEGLIGIBLE
 
     def reset_shared_generators(self) -> None:
         """Put them as they were at first, so that an episode which draws from them can be repeated."""
         self.pool.global_rngs.set_states(self._first_rng_states)
 
+    def episode(self, seed: int, number: int) -> Episode:
+        """The episode from this seed, in the environment that plays the episode with this number."""
+        source = self.copies.source_of(number)
+        return Episode(seed, source=None if source is self.copies.source else source)
+
+    def player(self, episode: Episode) -> Player:
+        return Player(self._actors, episode, self.deterministic)
+
     def begin(self, episode: Episode, is_for_batch: bool = False) -> Recording:
         """Start an episode on a scratch environment."""
         self.reset_shared_generators()
-        source = episode.source and self.scratch.applied_to(episode.source)
+        source = episode.source and self.copies.scratch.applied_to(episode.source)
         return Recording.as_user(self.pool, episode.seed, source, is_for_batch)
+
+    def watch(self, episode: Episode) -> Iterator[tuple[Player, Simulation, Any]]:
+        """Play an episode, and pause before each step with its action."""
+        player, simulation = self.player(episode), self.begin(episode).simulation
+        for step in self._engine.steps():
+            if simulation.is_over or step == self.max_steps:
+                return
+            yield player, simulation, (action := player.choose(simulation))
+            simulation.step({0: action})
+            self._other_steps += 1
+
+    def new_to_draw(self, episode: Episode) -> Any:
+        """An environment for this episode that does the work which frames need."""
+        source = self.copies.scratch._replace(is_drawn=True).applied_to(episode.source or self.copies.source)
+        return source.new(self.pool.slots["drawing"])
+
+    def draw_once(self) -> None:
+        """Raises if the environment cannot draw."""
+        (env := FrameRecorder(self.new_to_draw(Episode(0)))).reset(seed=0)
+        env.draw()
 
     def forks(self, episode: Episode, steps: Sequence[int]) -> list[Fork]:
         """These states of an episode, by the fastest way that reproduces it."""
@@ -197,7 +204,7 @@ class Brancher:
         )
         if is_first and self.method != "batch":  # a batch is handed its generators
             refuse_hidden_generators(
-                self.pool, self.env, None, self._fallback.is_partly_outside, self._play_out
+                self.pool, self.copies.env, None, self._fallback.is_partly_outside, self._play_out
             )
         return [forks[step] for step in steps]
 
@@ -207,19 +214,16 @@ class Brancher:
         return self._fallback.methods[0].name
 
     def play(
-        self, forks: list[Fork], variants: np.ndarray, seeds: np.ndarray
+        self, forks: list[Fork], variants: np.ndarray, seeds: np.ndarray, horizons: Sequence[int | None]
     ) -> tuple[np.ndarray, np.ndarray]:
-        """Each rollout's discounted return by component, followed by its ``ENDINGS``; and whether chance had a part.
-
-        One that the limit has stopped has the length 0.
-        """
+        """Each rollout's discounted return by component and its further columns; and whether chance had a part."""
         values, sampled = (
-            np.empty((len(forks), len(self.components) + len(ENDINGS))),
+            np.empty((len(forks), len(self.components) - EARNED)),
             np.empty(len(forks), bool),
         )
         groups: dict[Any, list[int]] = {}
         for row, fork in enumerate(forks):
-            groups.setdefault((self.horizon(fork.state.step), type(fork.state.snapshot)), []).append(row)
+            groups.setdefault((horizons[row], type(fork.state.snapshot)), []).append(row)
         for (horizon, _), rows in groups.items():
             # The first rollouts that seem free of chance are played twice.
             is_once = self._runner.is_confirmed or self._runner.n_steps or self.method == "batch"
@@ -241,7 +245,7 @@ class Brancher:
     def _by_component(self, values: np.ndarray) -> np.ndarray:
         if not self._reported:
             return values
-        totals, parts = values[:, 0], values[:, 1 : -len(ENDINGS)]
+        totals, parts = values[:, 0], values[:, 1:EARNED]
         gaps = np.abs(parts.sum(axis=1) - totals)
         if gaps.max() > 1e-4 * (np.abs(parts).sum(axis=1).max() + 1e-3):
             row = gaps.argmax()
@@ -259,18 +263,19 @@ class Brancher:
         recording.watches_shared &= self._draws_shared
         before, forks = self.pool.global_rngs.states(), {}
         sums = SumHistory()
-        player, simulation = Player(self.actor, episode, self.deterministic), recording.simulation
-        read_available = action_mask_reader(self.actor.agent, vectorized(simulation.env))
+        player, simulation = self.player(episode), recording.simulation
+        read_available = action_mask_reader(self.copies.actor.agent, vectorized(simulation.env))
         for step in range(max(steps[-1] + min(further, _STEPS_TO_VERIFY), steps[0] + further, steps[-1] + 1)):
             if simulation.is_over or step == self.max_steps:
                 break
             if step in steps:
-                state = recording.state(method, {} if player.memory is None else {0: player.memory})
+                state = recording.state(method, player.memory)
             action = player.choose(simulation, must_ask=step in steps)
             if step in steps:
                 bars = self.critic and self.critic.component_values(player.seen, player.decision.state)[0]
+                masks = masks_of(simulation), read_available()
                 forks[step] = Fork(
-                    episode, state, np.array(action), masks_of(simulation), read_available(), bars
+                    episode, state, np.array(action), *masks, bars, player.seen, player.rival_action
                 )
                 if episode.checksums is not None and row_checksums(player.seen) != [episode.checksums[step]]:
                     raise AnotherEpisode

@@ -8,13 +8,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from sb3_xrl.counterfactuals.alternatives import Alternative
+from sb3_xrl.counterfactuals.alternatives import FOR_GOOD, Alternative
 from sb3_xrl.counterfactuals.branching import Brancher, Fork, OutOfBudget
-from sb3_xrl.counterfactuals.intervention import variant
+from sb3_xrl.counterfactuals.intervention import EARNED, FAILED, LENGTH, TERMINATED, variant
 from sb3_xrl.estimators.differences import LEAST_SAMPLES, margins, strictness
 from sb3_xrl.results import WhatIf
 from sb3_xrl.rewards.contract import PLAIN_REWARD
-from sb3_xrl.rollouts.lanes import ENDINGS
 from sb3_xrl.utils import noise
 
 # As shares of half a continuous action's range: the nudge that shows chaos, and the noise that then averages it out.
@@ -22,7 +21,26 @@ _NUDGE, ACTION_NOISE = 1e-4, 0.02
 # Without chaos, the nudge moves a difference by less than this share of itself.
 _STEADY = 0.02
 _SAFE_SHARE = 0.7
-_LENGTH, _TERMINATED, _FAILED = range(-len(ENDINGS), 0)
+
+
+class Danger(NamedTuple):
+    """What counts as a future's going badly.
+
+    :param verb: "terminates", "fails" or "ends poorly"
+    :param within: it counts only up to this many steps
+    :param poor_return: for "ends poorly", the most that such a future earns, undiscounted
+    """
+
+    verb: str
+    within: int | None = None
+    poor_return: float | None = None
+
+    def befalls(self, row: np.ndarray) -> bool:
+        if self.poor_return is not None:
+            return bool(row[EARNED] <= self.poor_return)
+        return bool(
+            row[FAILED if self.verb == "fails" else TERMINATED] and row[LENGTH] <= (self.within or math.inf)
+        )
 
 
 class Request(NamedTuple):
@@ -37,16 +55,36 @@ class Futures:
     """Each alternative's returns under numbered seeds, which it shares with the agent's own choice.
 
     :param stream: other streams have other seeds, so that what was chosen on one can be confirmed on another
+    :param danger: with one, futures are played for as long as that takes, or ``measures_returns`` does
     """
 
     def __init__(
-        self, brancher: Brancher, fork: Fork, stream: int = 0, action_noise: float | None = None
+        self,
+        brancher: Brancher,
+        fork: Fork,
+        stream: int = 0,
+        action_noise: float | None = None,
+        danger: Danger | None = None,
     ) -> None:
         self.brancher, self.fork, self._stream = brancher, fork, stream
         self.action_noise = ACTION_NOISE * brancher.is_chaotic if action_noise is None else action_noise
         self.is_sampled = bool(self.action_noise)
+        self._danger, self.measures_returns = danger, danger is None
         self._returns: dict[Alternative | None, dict[int, np.ndarray]] = {None: {}}
         self.first_step, self._n_numbers = brancher.n_steps, 0
+
+    @property
+    def danger(self) -> Danger:
+        return self._danger or Danger("terminates" if self.brancher.failure is None else "fails")
+
+    @property
+    def horizon(self) -> int | None:
+        """How many steps each future is played for; None for all."""
+        brancher, step = self.brancher, self.fork.state.step
+        needs = [brancher.horizon(step)] * self.measures_returns + [self.danger.within] * bool(self._danger)
+        left = math.inf if brancher.max_steps is None else brancher.max_steps - step
+        horizon = min(max(need or math.inf for need in needs), left)
+        return None if horizon == math.inf else int(horizon)
 
     def first_action(self, alternative: Alternative) -> np.ndarray:
         """As a row of numbers."""
@@ -72,18 +110,23 @@ class Futures:
 
     def mean(self, alternative: Alternative) -> np.ndarray:
         """The own choice's mean return less the alternative's, by component."""
-        return self._differences(alternative)[:, :_LENGTH].mean(axis=0)
+        return self._differences(alternative)[:, :EARNED].mean(axis=0)
 
     def own_return(self) -> np.ndarray:
-        return np.mean(list(self._returns[None].values()), axis=0)[:_LENGTH]
+        return np.mean(list(self._returns[None].values()), axis=0)[:EARNED]
 
-    def risk(self, alternative: Alternative | None) -> float:
-        """The share of futures that fail, or where failure is not defined, that terminate."""
-        return float(self._all(alternative and self._key(alternative))[:, self._risk_column].mean())
+    def risk(self, alternative: Alternative | None, numbers: Sequence[int] | None = None) -> float:
+        """The share of its futures that go badly, or of those with these numbers. None is the agent's own play."""
+        rows = self._returns[alternative and self._key(alternative)]
+        return float(np.mean([rows[number][FAILED] for number in (rows if numbers is None else numbers)]))
+
+    def bad_numbers(self) -> list[int]:
+        """The seeds under which the agent's own play goes badly."""
+        return [number for number, row in self._returns[None].items() if row[FAILED]]
 
     def affordable(self, budget: float) -> int:
         """How many more rollouts this many steps would pay for, going by those so far."""
-        lengths = [row[_LENGTH] for rows in self._returns.values() for row in rows.values()]
+        lengths = [row[LENGTH] for rows in self._returns.values() for row in rows.values()]
         return int(min(budget / (np.mean(lengths) + self.fork.replay_steps), 2**31))
 
     def play(self, alternatives: Sequence[Alternative], numbers: Iterable[int]) -> None:
@@ -105,9 +148,10 @@ class Futures:
         if may_be_chaotic and len(offered := self.offered(alternatives)) > 2:
             self.probe(offered[:1])  # if one shows chaos, the others are not played in vain
         self.play(alternatives, [0])
-        if not may_be_chaotic or self.action_noise:
+        if not (may_be_chaotic and alternatives) or self.action_noise:
             return
-        nudged = Futures(brancher, self.fork, self._stream, _NUDGE)
+        nudged = Futures(brancher, self.fork, self._stream, _NUDGE, self._danger)
+        nudged.measures_returns = self.measures_returns
         try:
             nudged.play(alternatives, [0])
         except OutOfBudget:
@@ -152,8 +196,8 @@ class Futures:
         for count in np.unique(counts[(counts > 0) & ~is_own]):
             rows = np.flatnonzero((counts == count) & ~is_own)
             samples = np.stack([self._differences(alternatives[row]) for row in rows], axis=1)
-            parts = samples[..., :_LENGTH]
-            samples = np.dstack([parts, parts.sum(axis=2), samples[..., self._risk_column]])
+            parts = samples[..., :EARNED]
+            samples = np.dstack([parts, parts.sum(axis=2), samples[..., FAILED]])
             means[rows], halves[rows] = samples.mean(axis=0), margins(samples) if self.is_sampled else 0.0
         means[is_own] = halves[is_own] = 0.0
         offered = self.offered(alternatives)
@@ -162,7 +206,7 @@ class Futures:
         compared = (n_compared or np.count_nonzero(available & (counts >= LEAST_SAMPLES))) * (
             n_components + (n_components > 1)
         )
-        space, own_risk, horizon = brancher.space, self.risk(None), brancher.horizon(fork.state.step)
+        space, own_risk, horizon = brancher.space, self.risk(None), self.danger.within or self.horizon
         return WhatIf(
             action=space.label(fork.action),
             action_names=tuple(each.name for each in alternatives),
@@ -179,8 +223,8 @@ class Futures:
             risk=np.array([self.risk(a) if n else np.nan for a, n in zip(alternatives, counts, strict=True)]),
             own_risk=own_risk,
             risk_margin=halves[:, -1],
-            is_of_failure=brancher.failure is not None,
-            hold=alternatives[0].hold,
+            danger=self.danger.verb,
+            hold=None if alternatives[0].hold == FOR_GOOD else alternatives[0].hold,
             horizon=horizon if any(self._reaches(key, horizon) for key in self._returns) else None,
             exact=not self.is_sampled,
             n_futures=counts,
@@ -200,7 +244,13 @@ class Futures:
         """What the bars expect, where they speak of the same thing."""
         brancher, bars, critic = self.brancher, self.fork.bars, self.brancher.critic
         is_alike = critic and getattr(critic, "deterministic", True) == brancher.deterministic
-        if bars is None or not is_alike or critic.gamma != brancher.gamma or alternatives[0].hold != 1:
+        if (
+            bars is None
+            or not is_alike
+            or critic.gamma != brancher.gamma
+            or alternatives[0].hold != 1
+            or alternatives[0].by_rival
+        ):
             return {}
         if set(critic.components) == set(brancher.components):
             bars = bars[:, [critic.components.index(name) for name in brancher.components]]
@@ -218,17 +268,13 @@ class Futures:
         }
 
     def _reaches(self, key: Alternative | None, horizon: int | None) -> bool:
-        return any(row[_LENGTH] == horizon and not row[_TERMINATED] for row in self._returns[key].values())
+        return any(row[LENGTH] >= (horizon or math.inf) for row in self._returns[key].values())
 
     def _weight_at_limit(self, key: Alternative | None) -> float:
         if not self._returns.get(key):
             return 0.0
         rows = self._all(key)
-        return float(np.mean(self.brancher.gamma ** rows[:, _LENGTH] * (1 - rows[:, _TERMINATED])))
-
-    @property
-    def _risk_column(self) -> int:
-        return _TERMINATED if self.brancher.failure is None else _FAILED
+        return float(np.mean(self.brancher.gamma ** rows[:, LENGTH] * (1 - rows[:, TERMINATED])))
 
     def _key(self, alternative: Alternative) -> Alternative | None:
         return None if self.is_own(alternative) else alternative
@@ -259,12 +305,15 @@ def play_together(requests: Sequence[Request]) -> None:
                     seeds.append(seed)
     if wanted:
         forks = [futures.fork for futures, _, _ in wanted]
-        values, sampled = requests[0].futures.brancher.play(forks, np.array(variants), np.array(seeds))
+        values, sampled = requests[0].futures.brancher.play(
+            forks, np.array(variants), np.array(seeds), [each.horizon for each, _, _ in wanted]
+        )
         # Keeping whichever rollouts ended in time would favour short ones.
-        stopped = min((wanted[row][2] for row in np.flatnonzero(values[:, _LENGTH] == 0)), default=math.inf)
+        stopped = min((wanted[row][2] for row in np.flatnonzero(values[:, LENGTH] == 0)), default=math.inf)
         for (futures, key, number), row, is_sampled in zip(wanted, values, sampled.tolist(), strict=True):
             if number >= stopped:
                 raise OutOfBudget
+            row[FAILED] = futures.danger.befalls(row)
             futures._returns.setdefault(key, {})[number] = row
             futures.is_sampled |= is_sampled
             futures._n_numbers = max(futures._n_numbers, number + 1)

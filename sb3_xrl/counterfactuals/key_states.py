@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sb3_xrl.counterfactuals.alternatives import Alternative
+from sb3_xrl.counterfactuals.alternatives import Alternative, alternatives_in
 from sb3_xrl.counterfactuals.branching import Brancher, Fork
 from sb3_xrl.counterfactuals.futures import Futures
 from sb3_xrl.results import WhatIf
@@ -42,7 +42,7 @@ def some_of(alternatives: list[Alternative], count: int, fork: Fork) -> list[Alt
 def measure_key_state(brancher: Brancher, fork: Fork, budget: float, hold: int | None) -> KeyState:
     """:param hold: None for 1, and a longer one too if one step tells little"""
     futures, end = Futures(brancher, fork), brancher.n_steps + budget
-    alternatives = [each.held(hold or 1) for each in brancher.space.alternatives()]
+    alternatives = [each.held(hold or 1) for each in alternatives_in(brancher.space)]
     affordable = int(budget / brancher.likely_steps(fork))
     is_too_many = len(alternatives) > max(
         affordable - 2 * _LEAST_FUTURES * brancher.is_chaotic - 1,

@@ -11,12 +11,16 @@ import gymnasium as gym
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.vec_env import VecEnv
 
+from sb3_xrl.agents.agent import default_deterministic
+from sb3_xrl.counterfactuals.alternatives import alternatives_in
 from sb3_xrl.counterfactuals.branching import Brancher, OutOfBudget
 from sb3_xrl.counterfactuals.drawing import draw_counterfactual
 from sb3_xrl.counterfactuals.episodes import Episode
 from sb3_xrl.counterfactuals.futures import Futures
+from sb3_xrl.presets import preset_for
 from sb3_xrl.rendering.recorders import why_no_frames
 from sb3_xrl.results import WhatIf
+from sb3_xrl.rollouts.copies import ModelCopies
 from sb3_xrl.utils.checks import require_count
 from sb3_xrl.utils.progress import progress
 
@@ -59,12 +63,10 @@ def what_if(
     """
     require_count(0, seed=seed, step=step)
     require_count(1, hold=hold, budget=1 if budget is None else budget)
-    deterministic = getattr(model, "deterministic", True) if deterministic is None else deterministic
-    brancher = Brancher(
-        model, env, deterministic=deterministic, gamma=gamma, n_jobs=n_jobs, limit=budget or math.inf
-    )
-    alternatives = [each.held(hold) for each in brancher.space.alternatives(actions)]
-    observing = bool(frames and why_no_frames(brancher.env, None))
+    copies = ModelCopies(model, env, deterministic=default_deterministic(model, deterministic))
+    failure = preset_for(copies.env).failure(copies.env)
+    brancher = Brancher(copies, gamma=gamma, failure=failure, n_jobs=n_jobs, limit=budget or math.inf)
+    alternatives = [each.held(hold) for each in alternatives_in(brancher.space, actions)]
     with (
         brancher.opened(),
         progress(progress_bar, "Playing futures", budget or _USUAL_STEPS, unit="step") as bar,
@@ -92,6 +94,6 @@ def what_if(
         )
         if not frames:
             return found
-        row = found.most_telling
+        row, observing = found.most_telling, why_no_frames(copies.env, None, brancher.draw_once) is not None
         clip = draw_counterfactual(brancher, fork, alternatives[row], found.why_not(row), observing)
     return dataclasses.replace(found, counterfactual=clip)

@@ -19,12 +19,19 @@ def margins(samples: np.ndarray) -> np.ndarray:
     count = len(samples)
     if count < LEAST_SAMPLES:
         return np.full(samples.shape[1:], np.inf)
-    moments = Moments()
-    moments.add(samples)
-    errors = moments.spread().stderr(1e4 * np.abs(samples).max(axis=(0, 1)))  # rewards may be float32
+    found = mean_margins(samples)
     # A few equal draws do not show that a difference is certain: the rule of three.
-    unseen = np.abs(moments.mean) * 3 / count * (count < _ENOUGH_EQUAL_SAMPLES)
-    return np.where(errors > 0, stdtrit(count - 1, 0.975) * errors, unseen)
+    return np.where(found > 0, found, np.abs(samples[0]) * 3 / count * (count < _ENOUGH_EQUAL_SAMPLES))
+
+
+def mean_margins(samples: np.ndarray) -> np.ndarray:
+    """The same for (samples, columns) too, with 0 for samples that are all equal; infinite for a single one."""
+    if len(samples) < 2:
+        return np.full(samples.shape[1:], np.inf)
+    moments = Moments()
+    moments.add(rows := samples.reshape(len(samples), -1, samples.shape[-1]))
+    errors = moments.spread().stderr(1e4 * np.abs(rows).max(axis=(0, 1)))  # rewards may be float32
+    return stdtrit(len(samples) - 1, 0.975) * errors.reshape(samples.shape[1:])
 
 
 def strictness(counts: np.ndarray, n_compared: int) -> np.ndarray:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import warnings
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -13,16 +12,14 @@ from stable_baselines3.common.vec_env import VecEnv
 
 from sb3_xrl.agents.episodes import Steps
 from sb3_xrl.highlights.importance import Scorer
-from sb3_xrl.rendering.observations import draw_observations
-from sb3_xrl.rendering.recorders import Shot, step_rate
+from sb3_xrl.rendering.recorders import Shot, step_rate, video_of
 from sb3_xrl.results import Clip, Decomposition, Summary
 from sb3_xrl.rewards import names
 from sb3_xrl.utils import batches
 from sb3_xrl.utils.attributes import attribute
 from sb3_xrl.utils.checks import require_count
-from sb3_xrl.utils.frames import stack_frames
 
-Method = Literal["highlights", "div", "frequency"]
+Method = Literal["highlights", "div", "frequency", "failures"]
 _NO_IMPORTANCE = "Every state has importance 0, so these clips are arbitrary. Is the model trained?"
 _NO_STAKES = (
     "In no state that was tried did one other action change the return, so these clips are arbitrary."
@@ -43,12 +40,20 @@ class Settings:
     seed: int
     budget: int | None = 0
     hold: int | None = None
+    deterministic: bool = True
+    max_steps: int | None = None
+    n_jobs: int | None = None
+    progress_bar: bool | None = None
 
     def __post_init__(self) -> None:
         require_count(1, k=self.k)
         require_count(0, before=self.before, after=self.after, gap=self.gap, seed=self.seed)
         require_count(0, budget=self.budget or 0)
-        require_count(1, hold=1 if self.hold is None else self.hold)
+        require_count(
+            1,
+            hold=1 if self.hold is None else self.hold,
+            max_steps=1 if self.max_steps is None else self.max_steps,
+        )
         if self.method not in get_args(Method):
             raise ValueError(f"method must be one of {get_args(Method)}; got {self.method!r}.")
         if self.steps_per_second is not None and not self.steps_per_second > 0:
@@ -92,14 +97,14 @@ class ClipBuilder:
         self.settings, self.scorer = settings, scorer
         self.why_no_frames: str | None = None
         self._feature_names = attribute(venv, "feature_names")
-        self._step_rate = settings.steps_per_second or step_rate(venv)
+        self.step_rate = settings.steps_per_second or step_rate(venv)
         is_discrete = venv.action_space.shape == ()
         self._action_names = names.names_for_actions(venv, scorer.critic) if is_discrete else None
 
     def clip(self, moments: Sequence[Moment], key_step: int) -> Clip:
         steps = Steps.join(moment.steps for moment in moments)
         key = key_step - int(steps.step[0])
-        action = steps.action[key]
+        action, shots = steps.action[key], [moment.shot for moment in moments if moment.shot is not None]
         return Clip(
             episode=int(steps.episode[0]),
             step=key_step,
@@ -110,7 +115,7 @@ class ClipBuilder:
             step_labels=tuple(names.action_label(each, self._action_names) for each in steps.action),
             step_importance=np.array([moment.importance for moment in moments]),
             step_decompositions=self._decompositions(steps, batches.concatenate([m.bars for m in moments])),
-            **self._video([moment.shot for moment in moments if moment.shot is not None]),
+            **video_of(shots, self.step_rate, bool(self.why_no_frames), self._feature_names),
         )
 
     def summary(
@@ -122,12 +127,12 @@ class ClipBuilder:
         notes: list[str],
         stuck: list[str],
         measure: str | None = None,
-        n_measuring_steps: int = 0,
-        **settings: Any,
+        **fields: Any,
     ) -> Summary:
         """
         :param stuck: the notes of a ``StuckDetector``
         :param measure: how importance was measured, if not by the scorer
+        :param fields: further ones of the ``Summary``
         """
         ranked = sorted(
             clips, key=lambda clip: (np.isnan(clip.importance), -clip.importance, clip.episode, clip.step)
@@ -136,8 +141,9 @@ class ClipBuilder:
             raise ValueError(
                 "No steps have been recorded yet. Step the recorder itself, not the environment in it."
             )
-        alarms = [f"{note} Idle steps give no key states." for note in stuck]
-        if len(ranked) < self.settings.k and (ranked or not stuck):
+        is_ranking = self.settings.method != "failures"
+        alarms = [note + " Idle steps give no key states." * is_ranking for note in stuck]
+        if is_ranking and len(ranked) < self.settings.k and (ranked or not stuck):
             alarms.append(
                 f"Only {len(ranked)} of the {self.settings.k} clips asked for were found: the other states "
                 f"{'are idle, ' if stuck else ''}offer no choice, or lie too near these. Watch more episodes, or lower "
@@ -148,7 +154,11 @@ class ClipBuilder:
         notes = [*alarms, *notes]
         if ranked and self.why_no_frames:
             notes.append(f"The clips show observations, as the environment cannot draw: {self.why_no_frames}")
-        if ranked and self.settings.method != "frequency" and not any(clip.importance for clip in ranked):
+        if (
+            ranked
+            and self.settings.method in ("highlights", "div")
+            and not any(clip.importance for clip in ranked)
+        ):
             notes.append(_NO_STAKES if measure else _NO_IMPORTANCE)
         states = {batches.flatten(batches.take(clip.observation, None)).tobytes() for clip in ranked}
         if self.settings.method == "highlights" and len(states) < len(ranked):
@@ -161,8 +171,12 @@ class ClipBuilder:
             n_episodes=n_episodes,
             n_states=n_states,
             notes=tuple(notes),
-            n_measuring_steps=n_measuring_steps,
-            settings=dataclasses.asdict(self.settings) | settings,
+            settings={
+                name: value
+                for name, value in vars(self.settings).items()
+                if name not in ("n_jobs", "progress_bar")
+            },
+            **fields,
         )
 
     def _decompositions(self, steps: Steps, bars: np.ndarray | None) -> Decomposition | None:
@@ -177,18 +191,3 @@ class ClipBuilder:
             available=steps.available,
             settings={"gamma": critic.gamma},
         )
-
-    def _video(self, shots: list[Shot]) -> dict[str, Any]:
-        if not shots:
-            return {}
-        frames = [frame for shot in shots for frame in shot.frames]
-        if shots[-1].outcome is not None:
-            frames.append(shots[-1].outcome)
-        counts = [len(shot.frames) for shot in shots]
-        return {
-            "frames": draw_observations(frames, self._feature_names)
-            if self.why_no_frames
-            else stack_frames(frames),
-            "step_frames": np.cumsum([0, *counts[:-1]]),
-            "fps": float(self._step_rate * max(counts)),
-        }

@@ -3,25 +3,29 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Iterator
+import math
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import numpy as np
-from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv
+from stable_baselines3.common.vec_env import DummyVecEnv
 
 from sb3_xrl.agents.episodes import EpisodeRunner
+from sb3_xrl.counterfactuals.alternatives import Alternative
 from sb3_xrl.counterfactuals.branching import AnotherEpisode, Brancher, Fork
 from sb3_xrl.counterfactuals.drawing import draw_counterfactual
 from sb3_xrl.counterfactuals.episodes import Episode
 from sb3_xrl.counterfactuals.key_states import measure_key_state
+from sb3_xrl.counterfactuals.rescues import RescueSearch
 from sb3_xrl.highlights.clips import ClipBuilder
 from sb3_xrl.highlights.offline import OfflineScores
 from sb3_xrl.highlights.selection import Place
 from sb3_xrl.highlights.shortlist import Shortlist
-from sb3_xrl.results import Clip
-from sb3_xrl.results.wording import counted
+from sb3_xrl.results import Clip, Failure, MeasuredContrast
+from sb3_xrl.results.wording import counted, unmeasured_because
 from sb3_xrl.rewind.source import EnvSource
+from sb3_xrl.rollouts.copies import ModelCopies
 from sb3_xrl.utils.progress import progress
 
 _STEPS_PER_WATCHED_STEP, _LEAST_BUDGET = 3, 1_000
@@ -32,26 +36,21 @@ _OVERRUN = 1.15
 class Measurer:
     """Measures within a budget of simulator steps. If that fails, ``fault`` says why, and the summary goes on.
 
-    :param arguments: for the ``Brancher``
+    :param failure: says of an episode's last step whether it failed
     """
 
     def __init__(
-        self,
-        model: Any,
-        runner: EpisodeRunner,
-        builder: ClipBuilder,
-        scores: OfflineScores,
-        progress_bar: bool | None,
-        **arguments: Any,
+        self, runner: EpisodeRunner, builder: ClipBuilder, scores: OfflineScores, failure: Any
     ) -> None:
-        self._model, self._runner, self._builder, self._scores = model, runner, builder, scores
-        self._settings, self._progress_bar, self._arguments = builder.settings, progress_bar, arguments
+        self._runner, self._builder, self._scores, self._failure = runner, builder, scores, failure
+        self._settings = settings = builder.settings
         usual = max(_STEPS_PER_WATCHED_STEP * scores.n_states, _LEAST_BUDGET)
-        self.budget = usual if self._settings.budget is None else self._settings.budget
+        # The search in a failure stops by itself.
+        usual = math.inf if settings.method == "failures" else usual
+        self.budget = usual if settings.budget is None else settings.budget
         self.fault: Exception | None = None
-        self.notes: list[str] = []
         self._brancher: Brancher | None = None
-        self._by_lane: dict[int, EnvSource | None] = {0: None}
+        self._lanes_copied = {0}
         self._by_episode: dict[int, EnvSource] = {}
 
     @property
@@ -78,29 +77,53 @@ class Measurer:
             for done, place in enumerate(order):
                 if self.n_steps < _OVERRUN * self.budget:
                     found[place] = self._measured(brancher(), found[place], len(order) - done)
-        clips = list(found.values())
-        if self.fault is None:
-            self._note_thrift(clips)
-        elif n_left := sum(clip.what_if is None for clip in clips):
+        return [
+            clip.ranked_by(clip.what_if.stakes if clip.what_if else np.nan) if is_ranked else clip
+            for clip in found.values()
+        ]
+
+    def search(self, failures: dict[int, Failure]) -> dict[Place, dict[str, Any]]:
+        """Each bad episode's key state, with the fields that its clip gets."""
+        found: dict[int, tuple[int, dict[str, Any]]] = {
+            n: (each.step, {"failure": each}) for n, each in failures.items()
+        }
+        with self._branching("Searching for rescues") as brancher:
+            for done, (number, failure) in enumerate(failures.items()):
+                if self.n_steps < self.budget:
+                    found[number] = self._searched(brancher(), number, failure, len(failures) - done)
+        return {(number, step): fields for number, (step, fields) in found.items()}
+
+    def notes(self, clips: list[Clip]) -> list[str]:
+        """What was left unmeasured, and why."""
+        if self.fault is not None and (n_left := sum(clip.what_if is None for clip in clips)):
             which = "The key states are" if n_left == len(clips) else f"{n_left} of the key states are"
-            cause = self.fault if isinstance(self.fault, ValueError | RuntimeError) else repr(self.fault)
-            self.notes.append(
-                f"{which} unmeasured, as the environment could not be played on from them: {cause}"
-            )
-        return [_ranked_by_stakes(clip) for clip in clips] if is_ranked else clips
+            return [unmeasured_because(which, self.fault)]
+        if self.fault is not None:
+            return [f"Some clips lack their counterfactual: {self.fault}"]
+        if short := self.budget and sum(map(_is_cut_short, clips)):
+            return [
+                f"A budget of {counted(int(self.budget), 'step')} left {short} of {counted(len(clips), 'key state')} "
+                "unmeasured, or with too few futures to tell. Watch more episodes, or raise budget."
+            ]
+        return []
 
     @contextmanager
-    def _branching(self, title: str) -> Iterator[Any]:
+    def _branching(self, title: str) -> Iterator[Callable[[], Brancher]]:
         """Yields a function that gives the opened ``Brancher``. An error in the block ends all measuring."""
         opened: list[Brancher] = []
+        settings, runner = self._settings, self._runner
 
         def brancher() -> Brancher:
             if self.fault is not None:
                 raise self.fault
             if self._brancher is None:
-                self._runner.rewind()
+                runner.rewind()
+                model = self._builder.scorer.critic or runner.agent.model
+                copies = ModelCopies(
+                    model, runner.lent, deterministic=settings.deterministic, inputs=runner.inputs
+                )
                 self._brancher = Brancher(
-                    self._model, self._runner.lent, inputs=self._runner.inputs, **self._arguments
+                    copies, max_steps=settings.max_steps, failure=self._failure, n_jobs=settings.n_jobs
                 )
             if not opened:
                 opened.append(stack.enter_context(self._brancher.opened()))
@@ -109,7 +132,7 @@ class Measurer:
 
         try:
             with ExitStack() as stack:
-                bar = stack.enter_context(progress(self._progress_bar, title, self.budget, unit="step"))
+                bar = stack.enter_context(progress(settings.progress_bar, title, self.budget, unit="step"))
                 yield brancher
         except (
             Exception
@@ -117,74 +140,73 @@ class Measurer:
             self.fault = error
 
     def _measured(self, brancher: Brancher, clip: Clip, n_left: int) -> Clip:
-        settings = self._settings
         (fork,) = self._forks(clip.episode, [clip.step])
-        found = measure_key_state(brancher, fork, max(self.budget - self.n_steps, 0) / n_left, settings.hold)
+        found = measure_key_state(
+            brancher, fork, max(self.budget - self.n_steps, 0) / n_left, self._settings.hold
+        )
         clip = dataclasses.replace(clip, what_if=found.what_if, what_if_held=found.held)
         shown = found.held or found.what_if
-        if not (settings.has_video and np.nan_to_num(shown.difference[shown.available]).any()):
+        if clip.reason is None or not np.nan_to_num(shown.difference[shown.available]).any():
             return clip
-        assert clip.reason is not None
-        observing = self._builder.why_no_frames is not None
-        drawn = draw_counterfactual(
-            brancher, fork, found.most_telling, clip.reason, observing, settings.steps_per_second
+        return dataclasses.replace(
+            clip, counterfactual=self._drawn(brancher, fork, found.most_telling, clip.reason)
         )
-        return dataclasses.replace(clip, counterfactual=drawn)
+
+    def _searched(
+        self, brancher: Brancher, number: int, failure: Failure, n_left: int
+    ) -> tuple[int, dict[str, Any]]:
+        rewards = self._scores.records(number)["reward"]
+        search = RescueSearch(
+            brancher, lambda step: self._forks(number, [step])[0], rewards, failure, self._settings.hold
+        )
+        failure, fork, what_if, rescue = search.run((self.budget - self.n_steps) / n_left)
+        drawn = rescue and self._drawn(brancher, fork, rescue, what_if.why_not(rescue.name), is_rescue=True)
+        return fork.state.step, {"failure": failure, "what_if": what_if, "counterfactual": drawn}
+
+    def _drawn(
+        self,
+        brancher: Brancher,
+        fork: Fork,
+        alternative: Alternative,
+        contrast: MeasuredContrast,
+        is_rescue: bool = False,
+    ) -> Any:
+        if not self._settings.has_video:
+            return None
+        observing, rate = self._builder.why_no_frames is not None, self._settings.steps_per_second
+        return draw_counterfactual(brancher, fork, alternative, contrast, observing, rate, is_rescue)
 
     def _forks(self, number: int, steps: list[int]) -> list[Fork]:
         assert self._brancher is not None
-        records = self._scores.records(number)
+        if (lane := number % self._brancher.copies.n_kinds) not in self._lanes_copied:
+            self._lanes_copied.add(lane)
+            self._runner.rewind()
+        records, usual = (
+            self._scores.records(number),
+            self._brancher.episode(self._settings.seed + number, number),
+        )
         columns = records["action"], records["reward"], records["seen"]
-        episode = Episode(self._settings.seed + number, *columns, self._source(number))
         try:
-            return self._brancher.forks(episode, steps)
+            return self._brancher.forks(
+                Episode(usual.seed, *columns, self._by_episode.get(number, usual.source)), steps
+            )
         except AnotherEpisode:
             if self._by_episode or not isinstance(self._runner.lent.unwrapped, DummyVecEnv):
                 raise
         self._copy_before_each_reset()
         return self._forks(number, steps)
 
-    def _source(self, episode: int) -> EnvSource | None:
-        """A VecEnv's environments may differ from each other."""
-        lent = self._runner.lent
-        lane = episode % lent.num_envs if isinstance(lent.unwrapped, DummyVecEnv | SubprocVecEnv) else 0
-        if episode not in self._by_episode and lane not in self._by_lane:
-            self._runner.rewind()
-            self._by_lane[lane] = EnvSource.of(lent, lane)
-        return self._by_episode.get(episode) or self._by_lane[lane]
-
     def _copy_before_each_reset(self) -> None:
         """For an environment in which something outlives a reset, such as a generator or a counter of levels."""
-        runner, arguments = self._runner, self._arguments
+        runner, settings = self._runner, self._settings
         runner.rewind()
         for episodes in runner.rounds(self._scores.n_episodes):
             self._by_episode |= {
                 number: EnvSource.of(runner.lent, lane) for lane, number in enumerate(episodes)
             }
-            for _ in runner.play(
-                episodes, self._settings.seed, arguments["deterministic"], arguments["max_steps"]
-            ):
+            for _ in runner.play(episodes, settings.seed, settings.deterministic, settings.max_steps):
                 pass
 
-    def _note_thrift(self, clips: list[Clip]) -> None:
-        short = sum(
-            clip.reason is None or not np.isfinite(clip.reason.total_margin)
-            for clip in clips
-            if _has_choice(clip)
-        )
-        if short:
-            self.notes.append(
-                f"A budget of {counted(self.budget, 'step')} left {short} of {counted(len(clips), 'key state')} "
-                "unmeasured, or with too few futures to tell. Watch more episodes, or raise budget."
-            )
 
-
-def _has_choice(clip: Clip) -> bool:
-    return clip.what_if is None or bool(clip.what_if.available.any())
-
-
-def _ranked_by_stakes(clip: Clip) -> Clip:
-    """The other steps were not measured, and the network's numbers are in other units."""
-    stakes = np.nan if clip.what_if is None else clip.what_if.stakes
-    steps = np.where(np.arange(len(clip.step_labels)) == clip.key_index, stakes, np.nan)
-    return dataclasses.replace(clip, importance=stakes, step_importance=steps)
+def _is_cut_short(clip: Clip) -> bool:
+    return clip.what_if is None or (clip.reason is not None and math.isinf(clip.reason.total_margin))

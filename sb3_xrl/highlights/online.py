@@ -61,7 +61,7 @@ class OnlineSummary:
         self._running.pop(episode, None)
         self._stuck.end(episode)
 
-    def summary(self, notes: list[str], stuck: list[str] | None = None, **settings: Any) -> Summary:
+    def summary(self, notes: list[str], stuck: list[str] | None = None, **fields: Any) -> Summary:
         """:param stuck: what to say of stuck episodes, if the caller knows more"""
         places = selection.select(
             self._ranked({episode: self._stuck.idle_since(episode) for episode in self._running}),
@@ -71,9 +71,7 @@ class OnlineSummary:
         )
         clips = [self._builder.clip(self._candidates[place].moments, place[1]) for place in places]
         stuck = stuck or self._stuck.notes(self.n_episodes, self._running)
-        return self._builder.summary(
-            clips, "online", self.n_episodes, self.n_states, notes, stuck, **settings
-        )
+        return self._builder.summary(clips, "online", self.n_episodes, self.n_states, notes, stuck, **fields)
 
     def _add(self, moment: Moment) -> None:
         settings = self._settings

@@ -54,10 +54,9 @@ class HighlightsRecorder(gym.Wrapper):
                 f"HighlightsRecorder wraps one Gymnasium environment, not a {type(env).__name__}. "
                 "Put it inside the VecEnv, or use summarize()."
             )
-        if importance == MEASURED:
-            raise ValueError(
-                'A recorder cannot return to a state. For importance="measured", use summarize().'
-            )
+        if importance == MEASURED or method == "failures":
+            needs = 'method="failures"' if method == "failures" else 'importance="measured"'
+            raise ValueError(f"A recorder cannot return to a state. For {needs}, use summarize().")
         settings = Settings(k, before, after, gap, method, frames, steps_per_second, seed)
         cause = why_no_frames(env, frames)
         self._frames = FrameRecorder(env, observing=cause is not None)

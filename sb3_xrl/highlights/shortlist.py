@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator
 
 import numpy as np
 
-from sb3_xrl.counterfactuals.alternatives import Alternative
+from sb3_xrl.counterfactuals.alternatives import Alternative, alternatives_in
 from sb3_xrl.counterfactuals.branching import Brancher, Fork
 from sb3_xrl.counterfactuals.futures import ACTION_NOISE, Futures, Request, play_together
 from sb3_xrl.counterfactuals.key_states import some_of
@@ -53,7 +53,7 @@ class Shortlist:
             spacing,
         )
         self._features = (features - features.mean(axis=0)) / (features.std(axis=0) + 1e-9)
-        self._alternatives = [each.held(hold) for each in brancher.space.alternatives()]
+        self._alternatives = [each.held(hold) for each in alternatives_in(brancher.space)]
         self._rng = np.random.default_rng([seed, 5])
         self._untried = np.ones(len(places), dtype=bool)
         self._looks: set[bytes] = set()

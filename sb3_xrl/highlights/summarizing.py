@@ -5,7 +5,7 @@ from __future__ import annotations
 import tempfile
 import warnings
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -15,17 +15,22 @@ from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.vec_env import VecEnv
 from tqdm.auto import tqdm
 
+from sb3_xrl.agents.agent import default_deterministic
 from sb3_xrl.agents.episodes import EpisodeRunner, Steps, in_batches, open_runner
 from sb3_xrl.agents.preprocessing import is_wrapped
 from sb3_xrl.counterfactuals.branching import REPLAY_REMEDY
+from sb3_xrl.highlights import failures
 from sb3_xrl.highlights.clips import ClipBuilder, Method, Moment, Settings
 from sb3_xrl.highlights.importance import MEASURED, Importance, Scorer, find_critic
 from sb3_xrl.highlights.measuring import Measurer
 from sb3_xrl.highlights.offline import OfflineScores, fingerprints
 from sb3_xrl.highlights.online import OnlineSummary
 from sb3_xrl.highlights.selection import Place
+from sb3_xrl.outcomes.failure import Failure, FailureRules, JudgeLastStep
+from sb3_xrl.outcomes.tally import Tally
 from sb3_xrl.rendering.recorders import FrameRecorder, VecFrameRecorder, why_no_frames
 from sb3_xrl.results import Clip, Summary
+from sb3_xrl.rewind.rng import kept_global_random_state
 from sb3_xrl.utils import batches
 from sb3_xrl.utils.checks import require_count
 from sb3_xrl.utils.progress import progress
@@ -45,7 +50,7 @@ _REAL_STAKES = "the measured return of the best action less that of the worst, f
 
 def summarize(
     model: BaseAlgorithm,
-    env: gym.Env | VecEnv,
+    env: gym.Env | VecEnv | Callable[[], gym.Env],
     n_episodes: int = 100,
     k: int = 8,
     before: int = 5,
@@ -55,6 +60,7 @@ def summarize(
     *,
     method: Method = "highlights",
     importance: Importance | None = None,
+    failure: Failure | None = None,
     critic: BaseAlgorithm | None = None,
     deterministic: bool | None = None,
     frames: bool | None = None,
@@ -68,7 +74,7 @@ def summarize(
     """Watch an agent, keep clips of its most important states, and measure what other actions would do there.
 
     :param model: any SB3 or sb3-contrib model, or a critic made by ``decompose``
-    :param env: plain or vectorised, made with ``render_mode="rgb_array"`` for real frames
+    :param env: plain, vectorised or a function that makes one; made with ``render_mode="rgb_array"`` for real frames
     :param n_episodes: how many episodes to watch
     :param k: how many clips to keep at most
     :param before: the steps shown before a key state
@@ -76,10 +82,11 @@ def summarize(
     :param gap: the fewest steps between two clips of one episode
     :param seed: episode ``e`` starts from ``reset(seed=seed + e)``
     :param method: "highlights"; "div", which also skips states like those already shown; or "frequency",
-        which draws states at random
+        which draws states at random; or "failures", which shows where bad episodes could last have been saved
     :param importance: "measured", which ranks by what the simulator shows to be at stake; or by the agent's own
         values "max_minus_min", "best_minus_second", a component's name, or a function of a ``State``. By default
         "max_minus_min" for an agent that has action values of its own and no ``critic``, else "measured"
+    :param failure: says of an episode's last step whether it failed, as in ``evaluate``
     :param critic: the model's critic from ``decompose``, which gives action values and bars
     :param deterministic: take the likeliest actions; true unless the critic values sampled ones
     :param frames: by default the environment's frames, or its observations if it cannot draw; true to insist on
@@ -88,31 +95,30 @@ def summarize(
     :param max_steps: cut episodes after this many steps; without it, 30,000 steps are an error, and a stuck
         Atari game is cut after a minute
     :param budget: about the most simulator steps for ranking and measuring states; by default 3 for each step that
-        was watched, and at least 1,000. With 0, nothing is measured
+        was watched, and at least 1,000, and for failures no limit. With 0, nothing is measured
     :param hold: for how many steps other actions are kept up; by default 1, and longer too where 1 tells little
     :param n_jobs: worker processes for measuring, as in joblib
     :param progress_bar: show progress; by default in a terminal or notebook, once the call has taken 2 seconds
     """
-    settings = Settings(k, before, after, gap, method, frames, steps_per_second, seed, budget, hold)
-    require_count(1, n_episodes=n_episodes, max_steps=1 if max_steps is None else max_steps)
     critic = find_critic(model, critic)
-    if deterministic is None:
-        deterministic = getattr(critic, "deterministic", True)
-    if importance == MEASURED and (budget == 0 or method == "frequency"):
+    playing = default_deterministic(critic, deterministic), max_steps, n_jobs, progress_bar
+    settings = Settings(k, before, after, gap, method, frames, steps_per_second, seed, budget, hold, *playing)
+    require_count(1, n_episodes=n_episodes)
+    can_rank = budget != 0 and method in ("highlights", "div")
+    if importance == MEASURED and not can_rank:
         raise ValueError(
-            f'importance="measured" cannot go with {"budget=0" if budget == 0 else "random states"}.'
+            f'importance="measured" cannot go with {"budget=0" if budget == 0 else f"{method=}"}.'
         )
+    if callable(env) and not isinstance(env, gym.Env):
+        with kept_global_random_state():
+            env = env()
     # A critic holds a copy of its model, and a record of what that model observes.
     with open_runner(critic or model, env) as runner:
         has_own_values = runner.agent.has_action_values and not hasattr(critic, "explained_model")
-        is_measured = importance == MEASURED or not (
-            importance or has_own_values or budget == 0 or method == "frequency"
-        )
+        is_measured = importance == MEASURED or (can_rank and not importance and not has_own_values)
         proposal = "max_minus_min" if importance is None or is_measured else importance
         builder = ClipBuilder(settings, Scorer(runner.agent, critic, proposal, runner), runner.venv)
-        job = _Job(
-            runner, builder, n_episodes, deterministic, max_steps, progress_bar, critic or model, n_jobs
-        )
+        job = _Job(runner, builder, n_episodes, FailureRules.of(failure, runner.venv))
         return job.run(env, is_measured, must_measure=importance == MEASURED)
 
 
@@ -132,62 +138,74 @@ class _Job:
     runner: EpisodeRunner
     builder: ClipBuilder
     n_episodes: int
-    deterministic: bool
-    max_steps: int | None
-    progress_bar: bool | None
-    model: Any
-    n_jobs: int | None
-    _reward: float = 0.0
+    rules: FailureRules
     # The returns as a Monitor reports them, which may lie inside a wrapper that changes the reward.
     _monitored: dict[int, float] = field(default_factory=dict)
 
     def run(self, env: gym.Env | VecEnv, is_measured: bool, must_measure: bool) -> Summary:
         """:param is_measured: rank by real stakes; if that cannot be done, it is an error only with ``must_measure``"""
-        extras: dict[str, Any] = {"deterministic": self.deterministic, "max_steps": self.max_steps}
         recorder, settings = self._restart(self.runner), self.builder.settings
         observations = self.runner.reset(range(1), settings.seed, recorder)
         self.builder.why_no_frames = why_no_frames(env, settings.frames, lambda: recorder.draw(0))
         first = self._look(observations, recorder)
         # What outlives a reset, such as a counter, is replayed by running every episode again in order.
         independent = first == self._opening(recorder)
-        if independent or first == self._opening(self._restart(self.runner)):
-            with tempfile.TemporaryFile() as spool:
-                scores = OfflineScores(self.builder, spool, is_measured)
-                for steps in in_batches(self._watch(self._restart(self.runner), draw=False)):
-                    scores.add(steps)
-                idle, stuck = self.runner.stuck.found, self.runner.stuck.notes(self.n_episodes)
-                measurer = Measurer(
-                    self.model,
-                    self.runner,
-                    self.builder,
-                    scores,
-                    self.progress_bar,
-                    n_jobs=self.n_jobs,
-                    **extras,
-                )
-                ranked = measurer.rank(idle) if is_measured else []
-                if must_measure and measurer.fault is not None:
-                    raise measurer.fault
-                places = scores.select(idle, ranked)
-            for runner, rounds, whole in self._ways_to_replay(places, independent):
-                if (clips := self._replay(runner, rounds, whole, scores, places)) is not None:
-                    if measurer.budget:
-                        clips = measurer.measure(clips, places, bool(ranked))
-                    notes = [*measurer.notes, *self._notes()]
-                    measure = _REAL_STAKES.format(len(ranked)) if ranked else None
-                    counts = self.n_episodes, scores.n_states
-                    return self.builder.summary(
-                        clips, "offline", *counts, notes, stuck, measure, measurer.n_steps, **extras
-                    )
-        if must_measure:
-            raise ValueError(f'importance="measured" needs an environment that replays. {REPLAY_REMEDY}')
+        may_replay = independent or first == self._opening(self._restart(self.runner))
+        if may_replay and (summary := self._offline(independent, is_measured, must_measure)):
+            return summary
+        if must_measure or settings.method == "failures":
+            needs = 'importance="measured"' if must_measure else 'method="failures"'
+            raise ValueError(f"{needs} needs an environment that replays. {REPLAY_REMEDY}")
         online, recorder = OnlineSummary(self.builder), self._restart(self.runner)
         for steps in self._watch(recorder, draw=settings.has_video):
             online.add(
                 steps, [recorder.shots.get(lane) for lane in steps.episode % self.runner.venv.num_envs]
             )
-        return online.summary(
-            [_NOT_REPLAYABLE, *self._notes()], self.runner.stuck.notes(self.n_episodes), **extras
+        stuck = self.runner.stuck.notes(self.n_episodes)
+        return online.summary([_NOT_REPLAYABLE, *self._notes()], stuck, outcomes=self._outcomes)
+
+    def _offline(self, independent: bool, is_measured: bool, must_measure: bool) -> Summary | None:
+        """None if the episodes do not replay."""
+        settings, is_of_failures = self.builder.settings, self.builder.settings.method == "failures"
+        with tempfile.TemporaryFile() as spool:
+            scores = OfflineScores(self.builder, spool, is_measured or is_of_failures)
+            for steps in in_batches(self._watch(self._restart(self.runner), draw=False)):
+                scores.add(steps)
+            outcomes, idle, stuck = (
+                self._outcomes,
+                self.runner.stuck.found,
+                self.runner.stuck.notes(self.n_episodes),
+            )
+            measurer = Measurer(self.runner, self.builder, scores, self.rules.named(outcomes.failure_rule))
+            ranked = measurer.rank(idle) if is_measured else []
+            if must_measure and measurer.fault is not None:
+                raise measurer.fault
+            if is_of_failures:
+                searched = measurer.search(failures.bad_episodes(outcomes, idle, scores, settings.k))
+                windows = {place: failures.window(self.builder, scores, place) for place in searched}
+            else:
+                windows = {place: scores.window(place) for place in scores.select(idle, ranked)}
+        replays = (
+            self._replay(*way, scores, windows) for way in self._ways_to_replay(list(windows), independent)
+        )
+        if (clips := next((each for each in replays if each is not None), None)) is None:
+            return None
+        measure, notes = _REAL_STAKES.format(len(ranked)) if ranked else None, self._notes()
+        if is_of_failures:
+            clips = [failures.with_findings(clip, searched[clip.episode, clip.step]) for clip in clips]
+            measure, notes = failures.MEASURE, failures.about_choice(outcomes, len(clips)) + notes
+        elif measurer.budget:
+            clips = measurer.measure(clips, list(windows), bool(ranked))
+        counts, notes = (self.n_episodes, scores.n_states), measurer.notes(clips) + notes
+        return self.builder.summary(
+            clips,
+            "offline",
+            *counts,
+            notes,
+            stuck,
+            measure,
+            n_measuring_steps=measurer.n_steps,
+            outcomes=outcomes,
         )
 
     def _notes(self) -> list[str]:
@@ -199,24 +217,24 @@ class _Job:
         if self.runner.inputs.is_in_doubt and model.ep_info_buffer is None:
             return [_NO_TRACES]
         earlier = [episode["r"] for episode in model.ep_info_buffer or ()][-_RECENT_EPISODES:]
-        is_comparable = not self.max_steps and (
+        is_comparable = not self.builder.settings.max_steps and (
             monitored or not is_wrapped(self.runner.venv, gym.RewardWrapper)
         )
         if not (is_comparable and self.runner.inputs.is_in_doubt) or len(earlier) < _RECENT_EPISODES:
             return []
-        mean = np.mean(monitored) if monitored else self._reward / self.n_episodes
+        mean = np.mean(monitored) if monitored else self._outcomes.mean_return
         if mean >= np.quantile(earlier, 0.1):
             return []
         note = (
             f"The agent earns {mean:.3g} an episode here, but earned {np.mean(earlier):.3g} at the end of training. "
             "If it was trained under VecNormalize or other wrappers, it needs them here too."
         )
-        warnings.warn(note, stacklevel=4)
+        warnings.warn(note, stacklevel=5)
         return [note]
 
     def _restart(self, runner: EpisodeRunner) -> VecFrameRecorder:
         observing = self.builder.why_no_frames is not None
-        runner.rewind(lambda env: FrameRecorder(env, observing))
+        runner.rewind(lambda env: FrameRecorder(JudgeLastStep(env, self.rules), observing))
         return VecFrameRecorder(runner.venv, observing)
 
     def _opening(self, recorder: VecFrameRecorder) -> tuple[bytes, bytes]:
@@ -229,26 +247,31 @@ class _Job:
 
     def _play(
         self, runner: EpisodeRunner, recorder: VecFrameRecorder, episodes: range, bar: tqdm | None
-    ) -> Iterator[Steps]:
-        seed = self.builder.settings.seed
-        for steps, infos in runner.play(
-            episodes, seed, self.deterministic, self.max_steps, recorder, bar=bar
-        ):
-            for episode, info in zip(steps.episode, infos, strict=True):
-                if "episode" in info:
-                    self._monitored[episode] = float(np.sum(info["episode"]["r"]))
-            yield steps
+    ) -> Iterator[tuple[Steps, list[dict[str, Any]]]]:
+        settings = self.builder.settings
+        return runner.play(
+            episodes, settings.seed, settings.deterministic, settings.max_steps, recorder, bar=bar
+        )
 
     def _watch(self, recorder: VecFrameRecorder, draw: bool) -> Iterator[Steps]:
-        self._reward = 0.0
-        with progress(self.progress_bar, "Watching", self.n_episodes, unit="episode") as bar:
+        settings, tally = (
+            self.builder.settings,
+            Tally(self.runner.venv, self.builder.scorer.critic, self.rules, self.n_episodes),
+        )
+        with progress(settings.progress_bar, "Watching", self.n_episodes, unit="episode") as bar:
             for episodes in self.runner.rounds(self.n_episodes):
                 recorder.lanes = range(len(episodes)) if draw else ()
-                for steps in self._play(self.runner, recorder, episodes, bar):
-                    self._reward += sum(steps.reward.tolist())
+                for steps, infos in self._play(self.runner, recorder, episodes, bar):
+                    tally.add_steps(steps, infos)
+                    for episode, info in zip(steps.episode, infos, strict=True):
+                        if "episode" in info:
+                            self._monitored[episode] = float(np.sum(info["episode"]["r"]))
                     yield steps
                     if draw:
                         recorder.lanes = (steps.episode[~steps.done] - episodes.start).tolist()
+        self._outcomes = tally.outcomes(
+            settings.seed, deterministic=settings.deterministic, max_steps=settings.max_steps
+        )
 
     def _ways_to_replay(
         self, places: list[Place], independent: bool
@@ -272,13 +295,15 @@ class _Job:
         rounds: list[range],
         whole: bool,
         scores: OfflineScores,
-        places: list[Place],
+        all_windows: dict[Place, range],
     ) -> list[Clip] | None:
         """The clips, or None if any step differs from the one that was scored."""
         recorder, clips = self._restart(runner), []
-        with progress(self.progress_bar, "Drawing clips", len(rounds), unit="episode") as bar:
+        with progress(
+            self.builder.settings.progress_bar, "Drawing clips", len(rounds), unit="episode"
+        ) as bar:
             for episodes in rounds:
-                windows = {place: scores.window(place) for place in places if place[0] in episodes}
+                windows = {place: window for place, window in all_windows.items() if place[0] in episodes}
                 moments = self._record(runner, recorder, episodes, scores, windows, whole, bar)
                 if moments is None:
                     return None
@@ -309,7 +334,7 @@ class _Job:
 
         moments: dict[Place, Moment] = {}
         aim(0)
-        for steps in self._play(runner, recorder, episodes, None):
+        for steps, _ in self._play(runner, recorder, episodes, None):
             step = int(steps.step[0])
             bar.set_postfix_str(f"step {step + 1:,}", refresh=False)
             bar.update(0)

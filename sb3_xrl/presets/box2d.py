@@ -36,6 +36,11 @@ def _aim_lidar(venv: Any, lanes: Sequence[int], step: int) -> None:
     venv.env_method("set_wrapper_attr", "lidar_render", step % 100, indices=lanes)  # a sweep is 100 frames
 
 
+def _has_crashed(step: Any) -> bool:
+    """A crash pays -100, and still -1 where rewards are clipped."""
+    return bool(step.terminated and step.reward <= -1)
+
+
 def _new_world(env: Any) -> None:
     """BipedalWalker keeps its Box2D world, in which the order of old bodies changes how later contacts are solved."""
     env._destroy()
@@ -46,6 +51,7 @@ PRESETS = {
     "gymnasium.envs.box2d.lunar_lander": Preset(
         matches=lambda env: has_attribute(env, "_clean_particles"),
         action_names=lambda env: ("do nothing", "left engine", "main engine", "right engine"),
+        failure=lambda env: _has_crashed,
         stop_drawing=_stop_exhaust,
         lead_in=7,  # a particle's life of at most 1 falls by 0.15 a frame
         pause=lambda venv, lanes: _keep_exhaust_in(_LatestParticle, venv, lanes),
@@ -53,6 +59,7 @@ PRESETS = {
     ),
     "gymnasium.envs.box2d.bipedal_walker": Preset(
         matches=lambda env: has_attribute(env, "_generate_clouds"),
+        failure=lambda env: _has_crashed,
         resume=_aim_lidar,
         forget_episodes=_new_world,
     ),

@@ -174,6 +174,10 @@ def _frame_hooks(env: Any, capture: Callable[[], None]) -> dict[str, Any]:
     }
 
 
+def _has_crashed(step: Any) -> bool:
+    return bool(step.info.get("crashed"))
+
+
 def _skip_frames(env: Any) -> None:
     if getattr(env, "enable_auto_render", False):
         env.enable_auto_render = False
@@ -185,6 +189,7 @@ PRESETS = {
         registers_ids=True,
         components=_components,
         batches=lambda env: getattr(env.unwrapped, "batches_of", lambda _: None)(env),
+        failure=lambda env: _has_crashed,
         action_names=_action_names,
         mask_reader=_mask_reader,
         step_rate=lambda venv: attribute(venv, "config")["policy_frequency"],  # render_fps is twice that

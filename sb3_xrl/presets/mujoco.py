@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from sb3_xrl.presets.preset import Native, Preset
-from sb3_xrl.utils.attributes import has_attribute
+from sb3_xrl.utils.attributes import attribute, has_attribute
 
 
 def _load_data(data: Any, saved: Any) -> None:
@@ -67,8 +67,20 @@ def _render(env: Any) -> Any:
         world.mujoco_renderer.camera_id = -1
 
 
+def _has_fallen(step: Any) -> bool:
+    return bool(step.terminated)
+
+
+def _failure(env: Any) -> Any:
+    """Gymnasium's tasks terminate only when a body has fallen. Another's may do so on success."""
+    is_pendulum = "gymnasium.envs.mujoco.inverted" in str(getattr(attribute(env, "spec"), "entry_point", ""))
+    return _has_fallen if is_pendulum or attribute(env, "_terminate_when_unhealthy") else None
+
+
 PRESETS = {
-    "gymnasium.envs.mujoco": Preset(matches=lambda env: has_attribute(env, "mujoco_renderer"), render=_render)
+    "gymnasium.envs.mujoco": Preset(
+        matches=lambda env: has_attribute(env, "mujoco_renderer"), failure=_failure, render=_render
+    )
 }
 NATIVES = {
     "mujoco._structs.MjData": Native(copy.copy, _load_data),

@@ -34,6 +34,7 @@ class Preset:
     :param matches: whether an environment or a ``venv`` is of this family, going by its attributes
     :param registers_ids: whether importing the module registers Gymnasium ids
     :param components: how the reward splits, or None
+    :param failure: given an environment or a ``venv``, a function of an episode's last ``Step``, or None
     :param action_names: of an environment or a ``venv``, or None
     :param mask_reader: given a ``venv``, a function that reads its (environments, actions) mask, or None
     :param observation_wrappers: given the whole wrapped environment, the usual chains to train with, likeliest first
@@ -57,6 +58,7 @@ class Preset:
     matches: Callable[[Any], bool] = lambda env: False
     registers_ids: bool = False
     components: Callable[[Any], RewardSplit | None] = lambda env: None
+    failure: Callable[[Any], Callable[[Any], bool] | None] = lambda env: None
     action_names: Callable[[Any], Sequence[str] | None] = lambda env: None
     mask_reader: Callable[[Any], Callable[[], Any] | None] = lambda venv: None
     observation_wrappers: Callable[[Any], Sequence[Sequence[type]]] = lambda env: ()

@@ -16,9 +16,10 @@ from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecEnv
 
 from sb3_xrl.agents.render_state import RenderState
 from sb3_xrl.presets import preset_for
+from sb3_xrl.rendering.observations import draw_observations
 from sb3_xrl.utils import batches
 from sb3_xrl.utils.attributes import attribute
-from sb3_xrl.utils.frames import copy_frame
+from sb3_xrl.utils.frames import copy_frame, stack_frames
 from sb3_xrl.utils.signals import keep_sigterm
 from sb3_xrl.utils.subprocesses import call_in_worker
 from sb3_xrl.utils.wrappers import layers
@@ -34,6 +35,21 @@ class Shot(NamedTuple):
 
     frames: list[Any]
     outcome: Any
+
+
+def video_of(shots: list[Shot], step_rate: float, observing: bool, feature_names: Any) -> dict[str, Any]:
+    """A clip's ``frames``, ``step_frames`` and ``fps``; none of them without shots."""
+    if not shots:
+        return {}
+    frames = [frame for shot in shots for frame in shot.frames]
+    if shots[-1].outcome is not None:
+        frames.append(shots[-1].outcome)
+    counts = [len(shot.frames) for shot in shots]
+    return {
+        "frames": draw_observations(frames, feature_names) if observing else stack_frames(frames),
+        "step_frames": np.cumsum([0, *counts[:-1]]),
+        "fps": float(step_rate * max(counts)),
+    }
 
 
 def why_no_frames(

@@ -1,22 +1,28 @@
 """Frozen, validated results and their file format."""
 
 from sb3_xrl.results.base import Result
+from sb3_xrl.results.comparison import Comparison
 from sb3_xrl.results.decomposition import Contrast, Decomposition
+from sb3_xrl.results.failure import Failure
 from sb3_xrl.results.faithfulness import Faithfulness
 from sb3_xrl.results.files import load
 from sb3_xrl.results.measured_contrast import MeasuredContrast
+from sb3_xrl.results.outcomes import Outcomes
 from sb3_xrl.results.shapley import ShapleyValues
 from sb3_xrl.results.summary import Clip, Summary
 from sb3_xrl.results.what_if import Counterfactual, Future, WhatIf
 
 __all__ = [
     "Clip",
+    "Comparison",
     "Contrast",
     "Counterfactual",
     "Decomposition",
+    "Failure",
     "Faithfulness",
     "Future",
     "MeasuredContrast",
+    "Outcomes",
     "Result",
     "ShapleyValues",
     "Summary",

@@ -17,7 +17,7 @@ class MeasuredContrast(Contrast):
     ``advantage`` is 0 unless the total is clear of 0. The other fields are as in ``WhatIf``, for this alternative.
 
     :param clear: the components whose difference is clear of 0
-    :param risks: the share of futures that terminate, or fail, after each of the two; None unless they clearly differ
+    :param risks: the share of futures that meet the ``danger`` after each of the two; None unless they clearly differ
     :param contradicted: the components of which the agent expects something far off
     """
 
@@ -25,8 +25,9 @@ class MeasuredContrast(Contrast):
     total_margin: float
     clear: tuple[str, ...]
     risks: tuple[float, float] | None = None
-    is_of_failure: bool = False
-    hold: int
+    danger: str = "terminates"
+    agent: str | None = None
+    hold: int | None
     horizon: int | None = None
     exact: bool
     n_futures: int
@@ -45,24 +46,34 @@ class MeasuredContrast(Contrast):
     @property
     def alternative(self) -> str:
         """The other action, with how long it was kept up."""
-        return self.other if self.hold == 1 else f"{self.other} for {self.hold} steps"
+        return self.other + self._duration
+
+    @property
+    def _duration(self) -> str:
+        return "" if self.hold == 1 else " from here on" if self.hold is None else f" for {self.hold} steps"
+
+    @property
+    def _sides(self) -> tuple[str, str]:
+        """The agent's choice and the alternative, as a sentence names them."""
+        if self.agent is not None:
+            own = f'{self.agent}\'s "{self.action}"' if self.hold == 1 else f"{self.agent}'s own play"
+            return own, self.other + "'s play" * (self.hold != 1) + self._duration
+        # No one name covers several steps, or a row of numbers.
+        own = "the agent's action" if self.action.startswith("[") else f'"{self.action}"'
+        return own if self.hold == 1 else "the agent's own play", f'"{self.other}"{self._duration}'
 
     @property
     def finding(self) -> str:
         """What was measured, without saying how."""
-        own, other = f'"{self.action}"', self.alternative.replace(self.other, f'"{self.other}"', 1)
+        own, other = self._sides
         if self.action == self.other and self.hold == 1 and not self.other_available:
-            return f"{own} is the action that the agent takes."
+            return f'"{self.action}" is the action that the agent takes.'
         if not self.other_available:
             return f'"{self.other}" is not available in this state, or changes nothing.'
-        if self.hold > 1 or self.action.startswith(
-            "["
-        ):  # no one name covers several steps, or a row of numbers
-            own = "the agent's own play" if self.hold > 1 else "the agent's action"
         if math.isinf(self.total_margin):
             return f"Too few futures were played to tell {own} from {other}. Raise the budget."
         text = " ".join(filter(None, [self._about_returns(own, other), self._about_risk(other)]))
-        return text[0].upper() + text[1:]
+        return text if self.agent else text[0].upper() + text[1:]
 
     @property
     def about_belief(self) -> str:
@@ -98,7 +109,7 @@ class MeasuredContrast(Contrast):
             because = f", because of {gains}" + (f", despite a loss on {against}" if against else "")
             return sentence + because * (is_split and bool(gains)) + "."
         if self.advantage < 0:
-            sentence = f"The agent would have earned {gap} more with {other}"
+            sentence = f"{self.agent or 'The agent'} would have earned {gap} more with {other}"
             against = self._amounts(self._gains)
             because = f", because {own} loses on {losses}" + (
                 f", despite a gain on {against}" if against else ""
@@ -115,7 +126,7 @@ class MeasuredContrast(Contrast):
     def _about_risk(self, other: str) -> str:
         if self.risks is None:
             return ""
-        (own, risk), verb = self.risks, "fails" if self.is_of_failure else "terminates"
+        (own, risk), verb = self.risks, self.danger
         verb += "" if self.horizon is None else f" within {counted(self.horizon, 'step')}"
         if self.exact:
             return f"With {other} the episode {verb if risk else f'no longer {verb}'}."

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import dataclasses
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -9,7 +11,9 @@ import numpy as np
 
 from sb3_xrl.results.base import Result, freeze_array
 from sb3_xrl.results.decomposition import Decomposition
+from sb3_xrl.results.failure import Failure
 from sb3_xrl.results.measured_contrast import MeasuredContrast
+from sb3_xrl.results.outcomes import Outcomes
 from sb3_xrl.results.what_if import Counterfactual, WhatIf
 
 
@@ -33,6 +37,9 @@ class Clip(Result):
     :param what_if: what other actions would have earned in the key state; None if it is unmeasured
     :param what_if_held: the same for one alternative that is kept up for longer, where a single step tells little
     :param counterfactual: the real future beside the most telling alternative's, if they differ and there are frames
+    :param failure: in a summary of failures, what went wrong and whether it could have been avoided
+    :param agent: in a comparison, whose episode it is
+    :param is_ranked_by_stakes: whether its importance was measured, and not taken from the agent's values
     """
 
     episode: int
@@ -50,6 +57,9 @@ class Clip(Result):
     what_if: WhatIf | None = field(default=None, repr=False)
     what_if_held: WhatIf | None = field(default=None, repr=False)
     counterfactual: Counterfactual | None = field(default=None, repr=False)
+    failure: Failure | None = field(default=None, repr=False)
+    agent: str | None = None
+    is_ranked_by_stakes: bool = field(default=False, repr=False)
 
     def __post_init__(self) -> None:
         length = len(self.step_labels)
@@ -87,15 +97,36 @@ class Clip(Result):
         return None if self.step_decompositions is None else self.step_decompositions[self.key_index]
 
     @property
-    def is_ranked_by_stakes(self) -> bool:
-        """Whether its importance was measured."""
-        return self.what_if is not None and self.importance == self.what_if.stakes
+    def risk(self) -> Mapping[int, float] | None:
+        """For a failure: by each step that was tried, the chance of failing from there."""
+        return None if self.failure is None else self.failure.risk
 
     @property
     def reason(self) -> MeasuredContrast | None:
-        """The key action against its most telling alternative, as measured; None if none was."""
-        found = self.what_if_held or self.what_if
-        return found.why_not(found.most_telling) if found is not None and found.available.any() else None
+        """The key action against its rescue, or else its most telling alternative, as measured; None if none was."""
+        found, rescue = self.what_if_held or self.what_if, self.failure and self.failure.rescue
+        return (
+            found.why_not(rescue or found.most_telling)
+            if found is not None and found.available.any()
+            else None
+        )
+
+    @property
+    def finding(self) -> str:
+        """What was measured of it, in words; empty if nothing was."""
+        if self.failure is None:
+            return str(self.reason or "")
+        return self.failure.told(self.step) + (f" {self.reason}" if self.failure.rescue else "")
+
+    @property
+    def place(self) -> str:
+        """Its episode in words."""
+        return f"episode {self.episode}" + ("" if self.agent is None else f" of {self.agent}")
+
+    def ranked_by(self, stakes: float) -> Clip:
+        """The clip with a measured importance. The other steps have none, as the agent's values are in other units."""
+        steps = np.where(np.arange(len(self.step_labels)) == self.key_index, stakes, np.nan)
+        return dataclasses.replace(self, importance=stakes, step_importance=steps, is_ranked_by_stakes=True)
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -103,13 +134,14 @@ class Summary(Result):
     """The clips that sum up an agent.
 
     :param clips: the most important first
-    :param method: "highlights", "div" or "frequency"
+    :param method: "highlights", "div", "frequency", "failures", or in a comparison "disagreements"
     :param measure: how importance was measured, in words
     :param selection: "offline" (among all states at once) or "online" (as they came)
     :param n_episodes: how many episodes were watched
     :param n_states: how many states they held
     :param notes: what a reader should know, such as why there are fewer clips than were asked for
     :param n_measuring_steps: the simulator steps that went into ranking and measuring states
+    :param outcomes: how the watched episodes went
     """
 
     clips: tuple[Clip, ...]
@@ -120,6 +152,7 @@ class Summary(Result):
     n_states: int
     notes: tuple[str, ...] = ()
     n_measuring_steps: int = 0
+    outcomes: Outcomes | None = field(default=None, repr=False)
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "clips", tuple(self.clips))
@@ -128,8 +161,11 @@ class Summary(Result):
     def __str__(self) -> str:
         heading = f"{len(self.clips)} clips from {self.n_states:,} states in {self.n_episodes:,} episodes"
         lines = [
-            f"  episode {clip.episode}, step {clip.step}: {clip.action_name} (importance {clip.importance:.3g})"
-            + ("" if clip.reason is None else f"\n    {clip.reason}")
+            f"  {clip.place}, step {clip.step}: {clip.action_name} (importance {clip.importance:.3g})"
+            + (clip.finding and f"\n    {clip.finding}")
             for clip in self.clips
         ]
-        return "\n".join([f"{heading}. Importance: {self.measure}.", *lines, *self.notes])
+        about = (
+            [] if self.outcomes is None else [f"{self.outcomes.about_returns} {self.outcomes.about_failures}"]
+        )
+        return "\n".join([f"{heading}. Importance: {self.measure}.", *lines, *self.notes, *about])

@@ -47,11 +47,12 @@ class Future(files.Storable):
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Counterfactual(Result):
-    """The real future of a state beside that of another action, under the same luck.
+    """The real future of a state beside that of another action.
 
     :param contrast: what was measured of the two actions, over all futures
     :param step: the fork's step in its episode
     :param steps_per_second: the environment's own speed
+    :param is_same_luck: false for a rescue that fails under the real episode's luck, and is shown under another
     """
 
     real: Future
@@ -59,6 +60,7 @@ class Counterfactual(Result):
     contrast: MeasuredContrast
     step: int
     steps_per_second: float
+    is_same_luck: bool = True
 
     @property
     def components(self) -> tuple[str, ...]:
@@ -85,15 +87,17 @@ class WhatIf(Result):
     :param total_margin: (actions,): that of ``total_difference``
     :param strictness: (actions,): a difference is clear of 0 only beyond this many margins, as many are looked at
     :param own_return: (components,): the discounted return of the agent's own choice
-    :param risk: (actions,): the share of futures in which the episode terminates, or fails if ``is_of_failure``
+    :param risk: (actions,): the share of futures in which the episode does what ``danger`` says
     :param own_risk: that share after the agent's own choice
     :param risk_margin: half the 95% interval of the change in that share
-    :param hold: for how many steps each alternative was kept up
-    :param horizon: the steps after which futures were cut off, as the discount left nothing; None if none was
+    :param danger: "fails" where failure is defined, else "terminates"; for a poor episode's clip, "ends poorly"
+    :param hold: for how many steps each alternative was kept up; None where another agent took over for good
+    :param horizon: the steps within which ``risk`` was counted; None if all futures ended before
     :param exact: whether nothing is left to chance, so that one future is all there is
     :param n_futures: (actions,): how many futures were played
     :param n_steps: the simulator steps that it took
     :param action_noise: the share of half their range by which continuous actions were shaken, against chaos
+    :param agent: in a comparison, the agent's name
     :param expected: (actions, components): the differences that the agent's bars expect, if they are comparable
     :param beyond_limit: (actions, components): how much of that may lie beyond the episode's time limit
     :param counterfactual: the most telling alternative beside the real future, if frames were asked for
@@ -112,13 +116,14 @@ class WhatIf(Result):
     risk: np.ndarray = field(repr=False)
     own_risk: float = field(repr=False)
     risk_margin: np.ndarray = field(repr=False)
-    is_of_failure: bool = field(default=False, repr=False)
-    hold: int
+    danger: str = field(default="terminates", repr=False)
+    hold: int | None
     horizon: int | None = None
     exact: bool
     n_futures: np.ndarray
     n_steps: int
     action_noise: float = 0.0
+    agent: str | None = None
     expected: np.ndarray | None = None
     beyond_limit: np.ndarray | None = field(default=None, repr=False)
     counterfactual: Counterfactual | None = field(default=None, repr=False)
@@ -199,7 +204,8 @@ class WhatIf(Result):
             tie_tolerance=float(self._doubt(self.total_margin)[row]),
             other_available=bool(self.available[row]),
             risks=(self.own_risk, float(self.risk[row])) if is_risk_clear else None,
-            is_of_failure=self.is_of_failure,
+            danger=self.danger,
+            agent=self.agent,
             hold=self.hold,
             horizon=self.horizon,
             exact=self.exact,

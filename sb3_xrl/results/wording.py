@@ -56,6 +56,12 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
+def unmeasured_because(subject: str, error: Exception) -> str:
+    """A note on what could not be measured. Our own errors name their cause and remedy."""
+    cause = error if isinstance(error, ValueError | RuntimeError) else repr(error)
+    return f"{subject} unmeasured, as the environment could not be played on from a state: {cause}"
+
+
 def listed(names: Iterable[str], most: int = 5) -> str:
     """As in "a, b and c", or "a, b, c, d and 7 others"."""
     names = list(names)

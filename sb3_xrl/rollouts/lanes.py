@@ -248,6 +248,7 @@ class BatchLanes:
         if done.any():
             self.endings[stepped[done], 0] = self.n_steps
             self.endings[stepped, 1] = getattr(self.batch, "terminated", done)
+            self.endings[stepped, 2] = getattr(self.batch, "failed", False)
             staying = np.flatnonzero(~done)
             self._running = stepped[staying]
             self._rows[self._running] = np.arange(len(staying))

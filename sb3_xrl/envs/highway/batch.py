@@ -60,7 +60,7 @@ class RoadBatches(NamedTuple):
 
 
 class RoadBatch:
-    """One road in each row. ``terminated`` says which rows the last step ended, other than by the time limit."""
+    """One road in each row. ``terminated`` and ``failed`` say what the last step did to each."""
 
     def __init__(self, roads: Roads, pay: DriverPay | None, rngs: Sequence[Any]) -> None:
         self._roads, self._pay, self._rngs = roads, pay, rngs
@@ -89,7 +89,7 @@ class RoadBatch:
         rewards = np.empty((len(outcomes), 1, len(parts)))
         for column, part in enumerate(parts.values()):
             rewards[:, 0, column] = part
-        self.terminated = outcomes["terminated"]
+        self.terminated, self.failed = outcomes["terminated"], outcomes["crashed"]
         return rewards, self.terminated | outcomes["truncated"]
 
     def keep(self, rows: np.ndarray) -> None:

@@ -1,0 +1,107 @@
+"""``evaluate``: how an agent does."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+import gymnasium as gym
+from stable_baselines3.common.base_class import BaseAlgorithm
+from stable_baselines3.common.vec_env import VecEnv
+from tqdm.auto import tqdm
+
+from sb3_xrl.agents.agent import Agent, default_deterministic
+from sb3_xrl.agents.episodes import open_runner
+from sb3_xrl.agents.stepping import vectorized
+from sb3_xrl.outcomes.failure import Failure, FailureRules, JudgeLastStep
+from sb3_xrl.outcomes.lockstep import Lockstep, NotIndependent
+from sb3_xrl.outcomes.tally import Tally
+from sb3_xrl.results import Outcomes
+from sb3_xrl.rewind.rng import kept_global_random_state
+from sb3_xrl.rollouts.copies import ModelCopies
+from sb3_xrl.utils.checks import require_count
+from sb3_xrl.utils.progress import progress
+
+
+def evaluate(
+    model: BaseAlgorithm,
+    env: gym.Env | VecEnv | Callable[[], gym.Env],
+    n_episodes: int = 100,
+    seed: int = 0,
+    failure: Failure | None = None,
+    *,
+    deterministic: bool | None = None,
+    max_steps: int | None = None,
+    progress_bar: bool | None = None,
+) -> Outcomes:
+    """Play episodes, and give each one's return, length, ending and reward by component.
+
+    :param model: any SB3 or sb3-contrib model, or a critic made by ``decompose``
+    :param env: an environment, a VecEnv, or a function that makes an environment
+    :param n_episodes: how many episodes to play
+    :param seed: episode ``e`` starts from ``reset(seed=seed + e)``
+    :param failure: a function of an episode's last ``Step`` that says whether it failed. By default,
+        ``info["is_success"]`` decides if it is there, or else the rule of a known environment
+    :param deterministic: take the likeliest actions; true unless the model is a critic that values sampled ones
+    :param max_steps: cut episodes after this many steps; without it, 30,000 steps are an error
+    :param progress_bar: show progress; by default in a terminal or notebook, once the call has taken 2 seconds
+    """
+    require_count(1, n_episodes=n_episodes, max_steps=1 if max_steps is None else max_steps)
+    require_count(0, seed=seed)
+    seed, deterministic = int(seed), default_deterministic(model, deterministic)
+    arguments = model, env, n_episodes, seed, failure, deterministic, max_steps
+    with progress(progress_bar, "Evaluating", n_episodes, unit="episode") as bar:
+        tally = _on_copies(bar, *arguments) or _in_place(bar, *arguments)
+    return tally.outcomes(seed, deterministic=deterministic, max_steps=max_steps)
+
+
+def _on_copies(
+    bar: tqdm,
+    model: Any,
+    env: Any,
+    n_episodes: int,
+    seed: int,
+    failure: Any,
+    deterministic: bool,
+    max_steps: int | None,
+) -> Tally | None:
+    """Several times as fast; None where it would not give the episodes that one environment does."""
+    agent, copies = Agent(model), None
+    # In a chaotic system, the rounding of a continuous action in a batch would give another episode.
+    if n_episodes > 1 and agent.acts_alike_in_a_batch(deterministic):
+        with suppress(ValueError):  # it cannot be copied; or it does not fit, which is then said below
+            copies = ModelCopies(model, env, deterministic=deterministic)
+    if copies is None:
+        return None
+    copies.actor.agent.row_by_row = True
+    venv = vectorized(copies.env)
+    tally = Tally(venv, copies.critic, FailureRules.of(failure, venv), n_episodes)
+    with copies.isolated(), suppress(NotIndependent):
+        Lockstep(copies, tally, seed, max_steps, bar).play(n_episodes)
+        return tally
+    bar.reset()
+    return None
+
+
+def _in_place(
+    bar: tqdm,
+    model: Any,
+    env: Any,
+    n_episodes: int,
+    seed: int,
+    failure: Any,
+    deterministic: bool,
+    max_steps: int | None,
+) -> Tally:
+    with kept_global_random_state():
+        env = env() if callable(env) and not isinstance(env, gym.Env) else env
+    with open_runner(model, env) as runner:
+        rules = FailureRules.of(failure, runner.venv)
+        tally = Tally(runner.venv, model if hasattr(model, "component_values") else None, rules, n_episodes)
+        runner.rewind(lambda each: JudgeLastStep(each, rules))
+        runner.finds_stuck = False  # that takes memory for each step
+        for episodes in runner.rounds(n_episodes):
+            for steps, infos in runner.play(episodes, seed, deterministic, max_steps, bar=bar):
+                tally.add_steps(steps, infos)
+    return tally
