@@ -16,12 +16,14 @@ from stable_baselines3.common.evaluation import evaluate_policy
 from stable_baselines3.common.logger import TensorBoardOutputFormat
 from stable_baselines3.common.vec_env import VecEnv
 
+from sb3_xrl.agents.loading import frozen_copy
+from sb3_xrl.diagnosis.comparing import ComparisonSettings, compare_outcomes
 from sb3_xrl.highlights.summarizing import dry_run, summarize
 from sb3_xrl.report import write_clips, write_report, write_video
-from sb3_xrl.results import Summary
+from sb3_xrl.results import Comparison, Outcomes, Summary
 from sb3_xrl.rewards.contract import SumHistory, read_components
 from sb3_xrl.rewards.names import component_names
-from sb3_xrl.rewards.tracking import EpisodeReturns
+from sb3_xrl.rewards.tracking import ComponentLog, EpisodeReturns
 from sb3_xrl.utils.checks import require_count
 from sb3_xrl.utils.paths import unused_path
 from sb3_xrl.utils.wrappers import layers
@@ -87,7 +89,8 @@ class HighlightsCallback(BaseCallback):
 
     Each summary is kept in ``last_summary``, sent to TensorBoard if the model logs there, and written to
     ``log_path/step_<timesteps>/`` as ``summary.npz``, ``report.html`` and the files of ``write_clips``.
-    ``folders`` lists those; one that an earlier run left is kept, and the new one gets a number.
+    ``folders`` lists those; one that an earlier run left is kept, and the new one gets a number. The outcomes of its
+    episodes go to the model's logger, under ``highlights/``.
 
     As the ``callback_after_eval`` or ``callback_on_new_best`` of an ``EvalCallback``, it runs whenever
     that calls it, by default with that one's environment and folder.
@@ -97,6 +100,8 @@ class HighlightsCallback(BaseCallback):
     :param log_path: the folder to write to; None writes no files
     :param n_episodes: how many episodes to watch each time
     :param verbose: 1 prints each report's path
+    :param show_changes: also compare the agent with itself at the last call, as ``last_comparison``. That goes
+        into the report, and to ``comparison.npz``
     :param summary_arguments: for ``summarize``, such as ``k`` or ``method``
     """
 
@@ -107,6 +112,7 @@ class HighlightsCallback(BaseCallback):
         log_path: str | os.PathLike[str] | None = None,
         n_episodes: int = 10,
         verbose: int = 0,
+        show_changes: bool = False,
         **summary_arguments: Any,
     ) -> None:
         super().__init__(verbose)
@@ -114,6 +120,9 @@ class HighlightsCallback(BaseCallback):
         self.eval_env, self.eval_freq, self.log_path = eval_env, eval_freq, log_path
         self.summary_arguments = {"n_episodes": n_episodes, **summary_arguments}
         self.last_summary: Summary | None = None
+        self.show_changes = show_changes
+        self.last_comparison: Comparison | None = None
+        self._earlier: tuple[str, Any, Outcomes] | None = None
         self.folders: list[Path] = []
 
     def _init_callback(self) -> None:
@@ -129,6 +138,11 @@ class HighlightsCallback(BaseCallback):
     def _on_step(self) -> bool:
         if self.parent is not None or self.n_calls % self.eval_freq == 0:
             self.last_summary = summary = summarize(self.model, self._env(), **self.summary_arguments)
+            assert summary.outcomes is not None
+            self._log(summary.outcomes)
+            if self.show_changes:
+                self._compare(summary.outcomes)
+            self.logger.dump(self.num_timesteps)
             has_video = any(clip.frames is not None for clip in summary.clips)
             if (folder := self._folder()) is not None:
                 self.folders.append(unused_path(folder / f"step_{self.num_timesteps}"))
@@ -136,6 +150,41 @@ class HighlightsCallback(BaseCallback):
             if has_video:
                 self._send_to_tensorboard(summary)
         return True
+
+    def _log(self, outcomes: Outcomes) -> None:
+        values = {
+            "mean_return": outcomes.mean_return,
+            "mean_length": outcomes.mean_length,
+            "failure_rate": outcomes.failure_rate,
+        }
+        for name, value in values.items():
+            if value is not None:
+                self.logger.record(f"highlights/{name}", value)
+        if len(outcomes.components) > 1:
+            ComponentLog("highlights_return", outcomes.components).record(
+                self.logger, outcomes.component_means
+            )
+
+    def _compare(self, outcomes: Outcomes) -> None:
+        """Its episodes had the same seeds as the last call's, so none is played again."""
+        name, arguments = f"step {self.num_timesteps:,}", self.summary_arguments
+        if self._earlier is not None:
+            earlier, model, played = self._earlier
+            name += " again" * (name == earlier)
+            options = {
+                key: arguments.get(key)
+                for key in ("frames", "max_steps", "budget", "failure", "n_jobs", "progress_bar")
+            }
+            settings = ComparisonSettings(
+                min(arguments.get("k", 4), 4), outcomes.settings["deterministic"], **options
+            )
+            self.last_comparison = change = compare_outcomes(
+                {earlier: model, name: self.model}, {earlier: played, name: outcomes}, self._env(), settings
+            )
+            self.logger.record("highlights/return_change", change.total_difference)
+            if self.verbose:
+                print(change)
+        self._earlier = name, frozen_copy(self.model), outcomes
 
     def _env(self) -> gym.Env | VecEnv:
         env = self.eval_env
@@ -164,7 +213,12 @@ class HighlightsCallback(BaseCallback):
         summary.save(folder / "summary.npz")
         if has_video:
             write_clips(summary, folder)
-        report = write_report([summary], folder / "report.html", title=f"After {self.num_timesteps:,} steps")
+        changes = [] if self.last_comparison is None else [self.last_comparison]
+        for change in changes:
+            change.save(folder / "comparison.npz")
+        report = write_report(
+            [*changes, summary], folder / "report.html", title=f"After {self.num_timesteps:,} steps"
+        )
         if self.verbose:
             print(f"Highlights: {report}")
 

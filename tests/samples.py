@@ -6,7 +6,7 @@ import numpy as np
 
 from sb3_xrl import Clip, Counterfactual, Decomposition, Faithfulness, ShapleyValues, Summary, WhatIf
 from sb3_xrl.decomposition import calibration
-from sb3_xrl.results import Future
+from sb3_xrl.results import Comparison, Failure, Future, Outcomes
 
 MARKUP = "<b>a_$x$</b>"
 AWKWARD = (
@@ -119,6 +119,51 @@ def measured_summary():
     return dataclasses.replace(plain, clips=[dataclasses.replace(plain.clips[0], **measured), plain.clips[1]])
 
 
+def outcomes(count=12, failed=None, n_components=3, shift=0.0):
+    parts = np.random.default_rng(0).normal(1 + shift, 1, (count, n_components))
+    return Outcomes(
+        seeds=np.arange(count),
+        returns=parts.sum(axis=1),
+        lengths=np.full(count, 20),
+        endings=("truncated",) * count,
+        failed=np.arange(count) % 5 == 1 if failed is None else failed,
+        failure_rule="failure",
+        components=names(n_components, "component"),
+        component_returns=parts,
+        return_margin=0.9,
+        length_margin=0.0,
+        component_margin=np.full(n_components, 0.5),
+        action_names=names(3, "action"),
+        action_shares=[0.7, 0.3, 0],
+    )
+
+
+def failures():
+    plain = measured_summary()
+    risk = {0: 0.25, 12: 1.0, 15: 1.0}
+    failure = Failure(
+        kind="fails", step=15, episode_return=-3.0, verdict="avoidable", risk=risk, rescue=MARKUP
+    )
+    clips = [dataclasses.replace(plain.clips[0], failure=failure).ranked_by(1.0)]
+    return dataclasses.replace(plain, clips=clips, method="failures", outcomes=outcomes())
+
+
+def comparison():
+    plain = measured_summary()
+    clips = [dataclasses.replace(plain.clips[0], agent=MARKUP).ranked_by(5.0)]
+    return Comparison(
+        outcomes={MARKUP: outcomes(), AWKWARD[2]: outcomes(shift=1.0)},
+        components=names(3, "component"),
+        difference=np.ones(3),
+        margin=[0.1, 0.1, 2.0],
+        total_margin=1.0,
+        strictness=1.3,
+        failure_difference=0.0,
+        failure_margin=0.0,
+        summary=dataclasses.replace(plain, clips=clips, method="disagreements"),
+    )
+
+
 def faithfulness(n_components=3, offset=0.0):
     rng, episode = np.random.default_rng(0), np.repeat(np.arange(20), 10)
     truth = rng.normal(3, 1, (200, n_components))
@@ -170,5 +215,8 @@ MEASURED_KINDS = {
     "measured contrast": lambda: what_if().why_not(0),
     "counterfactual": lambda: what_if().counterfactual,
     "measured summary": measured_summary,
+    "outcomes": outcomes,
+    "failures": failures,
+    "comparison": comparison,
 }
 EVERY_KIND = FORMAT_1_KINDS | MEASURED_KINDS

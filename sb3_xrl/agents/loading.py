@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import base64
+import copy
 import io
 import json
 import os
@@ -19,7 +20,7 @@ from stable_baselines3.common.vec_env import VecNormalize
 
 from sb3_xrl.agents.agent import load_to_act
 from sb3_xrl.agents.preprocessing import Pipeline, stage_of
-from sb3_xrl.agents.training_inputs import NEARBY_STATISTICS, give_preprocessing
+from sb3_xrl.agents.training_inputs import NEARBY_STATISTICS, give_preprocessing, give_record, record_of
 from sb3_xrl.utils.checks import whole_number
 from sb3_xrl.utils.extras import require
 
@@ -97,6 +98,15 @@ def load_model(
     if nearby := sorted(path.parent.glob("*[Vv]ec*[Nn]orm*.pkl")):
         setattr(model, NEARBY_STATISTICS, str(nearby[0]))
     return model
+
+
+def frozen_copy(model: Any) -> Any:
+    """The model as it acts now, with its preprocessing as it is now, whatever training does to the original."""
+    model.save(file := io.BytesIO())
+    file.seek(0)
+    twin = load_to_act(type(model), file, device=model.device)
+    give_record(twin, copy.deepcopy(record_of(model)))
+    return twin
 
 
 def _read_model(path: Path, device: str) -> Any:

@@ -52,6 +52,11 @@ def record_of(model: Any) -> Record:
     return Record(*getattr(model, _GIVEN, (pipeline_of_env(env), False, False)))
 
 
+def give_record(model: Any, record: Record) -> None:
+    """For a loaded model, whose file may not hold it."""
+    setattr(model, _GIVEN, tuple(record))
+
+
 def give_preprocessing(model: Any, stages: Pipeline, says_normalization: bool) -> None:
     """Keep the user's word on a loaded model's stages, unless the model knows better."""
     record = record_of(model)
@@ -68,7 +73,7 @@ def give_preprocessing(model: Any, stages: Pipeline, says_normalization: bool) -
                 f"This model's file says that it was trained on {kind} observations. Leave out vecnormalize."
             )
     else:
-        setattr(model, _GIVEN, (stages, says_normalization, False))
+        give_record(model, Record(stages, says_normalization, False))
 
 
 class TrainingInputs:

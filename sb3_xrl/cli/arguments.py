@@ -7,6 +7,7 @@ import json
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Annotated, Any
 
 from cyclopts import Parameter
@@ -45,6 +46,12 @@ def literal(text: str) -> Any:
             f"""Cannot read {text}. Write JSON, and quote it for the shell: 'config={{"duration": 40}}'."""
         )
     return text
+
+
+def name_and_path(item: str) -> tuple[str, Path]:
+    """NAME=PATH, or a path alone with an empty name."""
+    name, _, path = ("", "", item) if Path(item).exists() or "=" not in item else item.partition("=")
+    return name, Path(path)
 
 
 def statistics_file(text: str | None) -> Any:

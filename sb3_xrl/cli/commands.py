@@ -8,7 +8,15 @@ from typing import Annotated, Any, Literal
 from cyclopts import App, Parameter
 
 from sb3_xrl.cli.arguments import EnvOptions, assignments, literal, refuse
-from sb3_xrl.cli.output import AGENT_FILES, DEMO_FILES, TEAM_FILES, Output, output_file, reserved
+from sb3_xrl.cli.output import (
+    AGENT_FILES,
+    COMPARISON_FILES,
+    DEMO_FILES,
+    TEAM_FILES,
+    Output,
+    output_file,
+    reserved,
+)
 
 _TRUST = "SB3 zips, VecNormalize files and RL Zoo runs hold pickles, which can run code: open only those you trust."
 
@@ -32,7 +40,7 @@ def explain(
     frame_stack: int | None = None,
     episodes: int = 50,
     k: int = 8,
-    method: Literal["highlights", "div", "frequency"] = "highlights",
+    method: Literal["highlights", "div", "frequency", "failures"] = "highlights",
     importance: str | None = None,
     budget: int | None = None,
     hold: int | None = None,
@@ -52,7 +60,7 @@ def explain(
     :param frame_stack: How many frames VecFrameStack stacked in training.
     :param episodes: How many episodes to watch.
     :param k: How many clips to keep.
-    :param method: How to select them.
+    :param method: How to select them; failures shows where bad episodes could last have been saved.
     :param importance: measured, to rank states by what other actions really change; or by the agent's own
         values, max_minus_min, best_minus_second or a component's name. By default max_minus_min for an agent that
         has action values of its own, else measured.
@@ -88,6 +96,46 @@ def explain(
 
 
 @app.command(sort_key=2)
+def compare(
+    *models: str,
+    options: EnvOptions = EnvOptions(),
+    vecnormalize: tuple[str, ...] = (),
+    frame_stack: tuple[int, ...] = (),
+    episodes: int = 100,
+    k: int = 4,
+    budget: int | None = None,
+    max_steps: int | None = None,
+    frames: Frames = None,
+    seed: int = 0,
+    out: Path | None = None,
+    overwrite: bool = False,
+) -> None:
+    """Say what changed between saved agents, and show the states in which they differ where it matters.
+
+    :param models: Two or more zips or RL Zoo runs, each compared with the first; NAME=PATH names one. These hold
+        pickles, which can run any code: open only those you trust.
+    :param vecnormalize: Once for each agent: its file of VecNormalize statistics, or none.
+    :param frame_stack: Once for each agent: how many frames VecFrameStack stacked, or 1.
+    :param episodes: How many episodes each agent plays.
+    :param k: How many clips of disagreements to keep.
+    :param budget: About the most simulator steps for finding them; by default 3 for each step of the episodes.
+    :param max_steps: Cut episodes after this many steps.
+    :param frames: Insist on the environment's frames, or make no video.
+    :param seed: The first episode's seed.
+    :param out: The folder to write to; by default, a new one.
+    :param overwrite: Replace earlier output in that folder.
+    """
+    with ExitStack() as cleanup:
+        output = Output.folder(cleanup, out, "comparison", COMPARISON_FILES, overwrite)
+        from sb3_xrl.cli.compare import compare_agents, open_agents
+
+        agents, env = open_agents(cleanup, models, options, vecnormalize, frame_stack, frames)
+        arguments = {"k": k, "budget": budget, "max_steps": max_steps, "frames": frames}
+        change = compare_agents(agents, env, output, n_episodes=episodes, seed=seed, **arguments)
+        output.finish(change, " against ".join(agents) + (f" on {options.env}" if options.env else ""))
+
+
+@app.command(sort_key=3)
 def train(
     *,
     options: EnvOptions = EnvOptions(),
@@ -140,7 +188,7 @@ def train(
         print(path)
 
 
-@app.command(sort_key=3)
+@app.command(sort_key=4)
 def credit(
     *policies: str,
     env: str,
@@ -199,7 +247,7 @@ def credit(
         )
 
 
-@app.command(sort_key=4)
+@app.command(sort_key=5)
 def report(
     *results: str, title: str = "Agent report", out: Path | None = None, overwrite: bool = False
 ) -> None:
@@ -218,7 +266,7 @@ def report(
         print(write_report(load_groups(results), path, title=title))
 
 
-@app.command(sort_key=5)
+@app.command(sort_key=6)
 def demo(*, effort: float = 1.0, seed: int = 0, out: Path | None = None, overwrite: bool = False) -> None:
     """Train a driver and a team of predators, explain both, and print the report's path.
 

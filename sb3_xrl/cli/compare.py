@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Sequence
 from contextlib import ExitStack
 from pathlib import Path
@@ -11,8 +12,12 @@ from stable_baselines3.common.vec_env import VecEnv
 
 from sb3_xrl.agents.preprocessing import pipeline_of_env
 from sb3_xrl.agents.training_inputs import give_preprocessing, record_of
-from sb3_xrl.cli.arguments import EnvOptions
+from sb3_xrl.cli.arguments import EnvOptions, name_and_path
 from sb3_xrl.cli.explain import open_agent
+from sb3_xrl.cli.output import Output
+from sb3_xrl.diagnosis import compare
+from sb3_xrl.report import write_video
+from sb3_xrl.results import Comparison
 
 
 def open_agents(
@@ -45,26 +50,22 @@ def open_agents(
     return models, envs[0].unwrapped
 
 
+def compare_agents(models: dict[str, Any], env: VecEnv, output: Output, **arguments: Any) -> Comparison:
+    """Compare them, and write the result and its video."""
+    change = compare(models, env, progress_bar=True, **arguments)
+    change.save(output.path / "comparison.npz")
+    print(change, file=sys.stderr)
+    if any(clip.frames is not None for pair in change.pairs for clip in pair.summary.clips):
+        write_video(change, output.path / "disagreements.mp4")
+    return change
+
+
 def _named(items: Sequence[str]) -> dict[str, Path]:
-    """NAME=PATH, or else the shortest end of each path that tells them apart."""
-    pairs = [("", item) if Path(item).exists() or "=" not in item else item.split("=", 1) for item in items]
-    parts = [
-        Path(path).resolve().with_suffix("").parts
-        if Path(path).suffix == ".zip"
-        else Path(path).resolve().parts
-        for _, path in pairs
-    ]
-    telling = [
-        [
-            part
-            for place, part in enumerate(own[::-1])
-            if any(other[::-1][place : place + 1] != (part,) for other in parts)
-        ]
-        for own in parts
-    ]
-    names = [
-        given or (own or [whole[-1]])[0] for (given, _), own, whole in zip(pairs, telling, parts, strict=True)
-    ]
+    """By NAME=PATH, or else by the last part of each path that not all of them share."""
+    given, paths = zip(*map(name_and_path, items), strict=True)
+    ends = [(path.resolve().name.removesuffix(".zip"), *path.resolve().parts[-2::-1]) for path in paths]
+    depth = next((n for n, parts in enumerate(zip(*ends, strict=False)) if len(set(parts)) > 1), 0)
+    names = [name or end[depth] for name, end in zip(given, ends, strict=True)]
     if len(set(names)) < len(names):
         names = [f"{name} ({number})" for number, name in enumerate(names, start=1)]
-    return {name: Path(path) for name, (_, path) in zip(names, pairs, strict=True)}
+    return dict(zip(names, paths, strict=True))

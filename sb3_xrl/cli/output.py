@@ -12,6 +12,7 @@ from typing import Any
 
 # The files that each command writes.
 AGENT_FILES = r"report\.html|summary\.(npz|mp4)|clip_\d{2,3}\.(mp4|png)|faithfulness\.npz|critic\.zip"
+COMPARISON_FILES = r"report\.html|comparison\.npz|disagreements\.mp4"
 TEAM_FILES = r"report\.html|(episode|global)\.npz"
 DEMO_FILES = rf"{AGENT_FILES}|{TEAM_FILES}|(driver|team)\.zip"
 _UNFINISHED, _LOCK = "sb3-xrl-unfinished", ".sb3-xrl-lock"
@@ -97,7 +98,7 @@ class Output:
             for file in (*self._earlier, *stale):
                 if file.suffix != ".zip":
                     file.unlink(missing_ok=True)
-            for file in set(_matching(self.path, DEMO_FILES)).difference(stale):
+            for file in set(_matching(self.path, f"{DEMO_FILES}|{COMPARISON_FILES}")).difference(stale):
                 file.replace(self._final / file.name)
             with suppress(OSError):  # it still holds an earlier run's model
                 self.path.rmdir()

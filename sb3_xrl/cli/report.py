@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from pathlib import Path
 
+from sb3_xrl.cli.arguments import name_and_path
 from sb3_xrl.results import Result, load
 
 
@@ -12,8 +12,7 @@ def load_groups(items: Sequence[str]) -> dict[str, list[Result]]:
     """The results in files and folders, by agent. Each of several folders is an agent of its own."""
     groups: dict[str, list[Result]] = {}
     for item in items:
-        name, _, location = ("", "", item) if Path(item).exists() or "=" not in item else item.partition("=")
-        path = Path(location)
+        name, path = name_and_path(item)
         files = sorted(path.glob("[!.]*.npz"), reverse=True) if path.is_dir() else [path]
         if not files:
             raise FileNotFoundError(f"{path} holds no .npz result files.")

@@ -112,6 +112,10 @@ class Futures:
         """The own choice's mean return less the alternative's, by component."""
         return self._differences(alternative)[:, :EARNED].mean(axis=0)
 
+    def totals(self, alternative: Alternative) -> np.ndarray:
+        """That difference in all, in each future."""
+        return self._differences(alternative)[:, :EARNED].sum(axis=1)
+
     def own_return(self) -> np.ndarray:
         return np.mean(list(self._returns[None].values()), axis=0)[:EARNED]
 

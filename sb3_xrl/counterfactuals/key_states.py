@@ -13,7 +13,7 @@ from sb3_xrl.results import WhatIf
 
 _LEAST_FUTURES, _MOST_FUTURES = 5, 64
 # One step's effect is worth a clip if it is this share of the return.
-_TELLING = 0.05
+TELLING = 0.05
 _HOLD_SECONDS, _LEAST_HOLD = 0.2, 4
 # So few are always all tried.
 _FEW_ACTIONS = 8
@@ -60,7 +60,7 @@ def measure_key_state(brancher: Brancher, fork: Fork, budget: float, hold: int |
         return futures.affordable(end - brancher.n_steps)
 
     ranked = sorted(futures.offered(tried), key=size, reverse=True)
-    is_telling = bool(ranked) and size(ranked[0]) > _TELLING * np.abs(futures.own_return()).sum()
+    is_telling = bool(ranked) and size(ranked[0]) > TELLING * np.abs(futures.own_return()).sum()
     longer: list[Alternative] = []
     if hold is None and ranked and (futures.is_sampled or not is_telling):
         # A move that is cut off at a bound now may not be later, and keeping up the agent's own action is a change.
@@ -79,7 +79,7 @@ def measure_key_state(brancher: Brancher, fork: Fork, budget: float, hold: int |
     compared = sum(futures.count(each) > 1 for each in [*ranked, *longer])
     found = futures.result(alternatives, compared)
     row = found.most_telling
-    is_enough = found.clear[row].any() and size(alternatives[row]) > _TELLING * np.abs(found.own_return).sum()
+    is_enough = found.clear[row].any() and size(alternatives[row]) > TELLING * np.abs(found.own_return).sum()
     if longer and not is_enough:
         held = futures.result(longer, compared)
         is_larger = size(longer[0]) > size(alternatives[row])

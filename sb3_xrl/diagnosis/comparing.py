@@ -180,6 +180,7 @@ class _Disagreements:
             n_states=self._n_states,
             notes=tuple(self._notes),
             n_measuring_steps=self._n_steps,
+            settings={"agents": tuple(self._outcomes), "budget": budget},
         )
 
     def _find(self, budget: int) -> None:

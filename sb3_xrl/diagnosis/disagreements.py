@@ -66,6 +66,7 @@ class _Course:
     steps: list[int]
     looks: list[bytes]
     effects: dict[int, float] = field(default_factory=dict)
+    is_sampled: bool = False
     has_takeover: bool = False
 
 
@@ -143,10 +144,12 @@ class DisagreementSearch:
             (smaller, rest), (_, (low, high)) = sorted(halves)
             self._push(smaller, rest[1] - rest[0], (course, *rest))
             latest = low if self._effect(course, low) * np.sign(whole) >= abs(whole) / 2 else latest
+            if course.is_sampled and high - low > 1 and abs(self._change(course, low, high)) < abs(whole) / 3:
+                break  # the effect is spread thin, and from here on the halves would differ by chance
         change = self._change(course, low, high)
         if abs(change) <= _OF_A_RETURN * self._scale or course.looks[low] in self._seen:
             return False
-        found = self._measured(course, low, 1)
+        found = self._measured(course, low, 1) if high - low == 1 else None
         if not (found and found.size >= abs(change) / 2) and not course.has_takeover and not start:
             # No one step makes the difference, so show from where the rival's play as a whole still does.
             course.has_takeover = True
@@ -165,6 +168,7 @@ class DisagreementSearch:
     def _effect(self, course: _Course, index: int) -> float:
         if index not in course.effects:
             futures, takeover = self._futures(course, index, FOR_GOOD, 1, _SEARCH_FUTURES)
+            course.is_sampled |= futures.is_sampled
             course.effects[index] = float(futures.mean(takeover).sum())
         return course.effects[index]
 

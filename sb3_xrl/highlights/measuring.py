@@ -50,7 +50,7 @@ class Measurer:
         self.budget = usual if settings.budget is None else settings.budget
         self.fault: Exception | None = None
         self._brancher: Brancher | None = None
-        self._lanes_copied = {0}
+        self.n_shortlisted, self._lanes_copied = 0, {0}
         self._by_episode: dict[int, EnvSource] = {}
 
     @property
@@ -58,12 +58,15 @@ class Measurer:
         return 0 if self._brancher is None else self._brancher.n_steps
 
     def rank(self, stuck: dict[int, int]) -> list[Place]:
-        """Some states by falling real stakes; none if they cannot be measured."""
+        """The states that were shown to matter, by falling real stakes."""
         settings, (places, features) = self._settings, self._scores.candidates(stuck)
         if len(places):
             with self._branching("Ranking states") as brancher, brancher().roughly():
                 arguments = settings.k, settings.spacing, settings.hold or 1, settings.seed
-                return Shortlist(brancher(), places, features, self._forks, *arguments).ranked(self.budget)
+                shortlist = Shortlist(brancher(), places, features, self._forks, *arguments)
+                ranked = shortlist.ranked(self.budget)
+                self.n_shortlisted = shortlist.n_tried
+                return ranked
         return []
 
     def measure(self, clips: list[Clip], order: list[Place], is_ranked: bool) -> list[Clip]:

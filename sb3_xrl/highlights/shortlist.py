@@ -11,7 +11,7 @@ import numpy as np
 from sb3_xrl.counterfactuals.alternatives import Alternative, alternatives_in
 from sb3_xrl.counterfactuals.branching import Brancher, Fork
 from sb3_xrl.counterfactuals.futures import ACTION_NOISE, Futures, Request, play_together
-from sb3_xrl.counterfactuals.key_states import some_of
+from sb3_xrl.counterfactuals.key_states import TELLING, some_of
 from sb3_xrl.highlights import selection
 from sb3_xrl.highlights.selection import Place
 
@@ -58,11 +58,12 @@ class Shortlist:
         self._untried = np.ones(len(places), dtype=bool)
         self._looks: set[bytes] = set()
         self._stakes: dict[int, float] = {}
+        self._shown: set[int] = set()
         self._futures: dict[int, tuple[Futures, list[Alternative]]] = {}
         self._is_sampled, self._n_tries = False, 0
 
     def ranked(self, budget: float) -> list[Place]:
-        """The states that were tried, by falling stakes. It leaves enough of the budget to confirm the best."""
+        """The states that were shown to matter, by falling stakes. It leaves enough of the budget to confirm them."""
         brancher, start, self._budget = self._brancher, self._brancher.n_steps, budget
         proposed = self._spread_out(self._new_looks(range(len(self._places))))
         random = self._new_looks(self._rng.permutation(len(self._places)))
@@ -84,7 +85,18 @@ class Shortlist:
             reserve = max(self._k * whole, _FOR_CONFIRMING * budget * self._is_sampled)
             left = budget - reserve - (brancher.n_steps - start)
             count = min(int(left / cost), 2 + self._n_tries // 4, _LARGEST_ROUND)
-        return [self._place(row) for row in self._by_stakes()]
+        if doubtful := [row for row in self._winners() if self._n_futures(row) == 1]:
+            self._try(doubtful)
+        return [self._place(row) for row in self._by_stakes() if row in self._shown]
+
+    @property
+    def n_tried(self) -> int:
+        return len(self._stakes)
+
+    def _n_futures(self, row: int) -> float:
+        """Infinite where no more are to be had, or needed."""
+        futures, tried = self._futures.get(row, (None, None))
+        return futures.count(tried[0]) if futures and futures.is_sampled and tried else np.inf
 
     def _take(self, *sources: Iterator[int | None]) -> int | None:
         """A state from the first of the sources that has one."""
@@ -114,6 +126,7 @@ class Shortlist:
             # One future overstates them more than several do.
             self._stakes[row] = stakes * count / (count + 1) if futures.is_sampled else stakes
             self._is_sampled |= futures.is_sampled
+            (self._shown.add if _holds_up(futures, tried) else self._shown.discard)(row)
         # A snapshot can be large.
         self._futures = {
             row: self._futures[row] for row in self._by_stakes()[: 4 * self._k] if row in self._futures
@@ -189,12 +202,17 @@ class Shortlist:
     def _doubtful(self) -> Iterator[int | None]:
         """The best leader that may owe its place to luck."""
         while True:
-            known = ((row, *self._futures[row]) for row in self._leaders() if row in self._futures)
-            yield next(
-                (
-                    row
-                    for row, each, tried in known
-                    if each.is_sampled and tried and each.count(tried[0]) < _MOST_FUTURES
-                ),
-                None,
-            )
+            yield next((row for row in self._leaders() if self._n_futures(row) < _MOST_FUTURES), None)
+
+
+def _holds_up(futures: Futures, tried: list[Alternative]) -> bool:
+    """Whether later futures bear out the first one's largest effect. Noise must not overrule the network."""
+    if not (futures.is_sampled and tried):
+        return True
+    first, *later = max((futures.totals(each) for each in tried), key=lambda totals: abs(totals[0]))
+    if not later:
+        return False
+    again = np.mean(later) * np.sign(first)
+    return bool(
+        again > TELLING * np.abs(futures.own_return()).sum() or abs(again - abs(first)) < abs(first) / 4
+    )

@@ -190,12 +190,15 @@ class _Job:
         )
         if (clips := next((each for each in replays if each is not None), None)) is None:
             return None
-        measure, notes = _REAL_STAKES.format(len(ranked)) if ranked else None, self._notes()
+        measure, notes = (
+            _REAL_STAKES.format(measurer.n_shortlisted) if measurer.n_shortlisted else None,
+            self._notes(),
+        )
         if is_of_failures:
             clips = [failures.with_findings(clip, searched[clip.episode, clip.step]) for clip in clips]
             measure, notes = failures.MEASURE, failures.about_choice(outcomes, len(clips)) + notes
         elif measurer.budget:
-            clips = measurer.measure(clips, list(windows), bool(ranked))
+            clips = measurer.measure(clips, list(windows), measure is not None)
         counts, notes = (self.n_episodes, scores.n_states), measurer.notes(clips) + notes
         return self.builder.summary(
             clips,

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -9,11 +10,13 @@ import numpy as np
 
 from sb3_xrl.results import (
     Clip,
+    Comparison,
     Contrast,
     Counterfactual,
     Decomposition,
     Faithfulness,
     MeasuredContrast,
+    Outcomes,
     Result,
     ShapleyValues,
     Summary,
@@ -38,9 +41,25 @@ def findings(results: Sequence[Result]) -> Iterator[Finding]:
     has_bars = False
     for result in results:
         if states := _states_with_bars(result):
+            if not (has_bars and isinstance(result, Summary)):
+                yield _priorities(states)
             has_bars = True
-            yield _priorities(states)
         match result:
+            case Outcomes():
+                yield Finding(
+                    "How it does",
+                    f"{result.about_returns} {result.about_failures}",
+                    bool(result.failure_rate),
+                )
+            case Comparison():
+                yield from (Finding("What changed", pair.sentence) for pair in result.pairs)
+            case Summary(method="failures", clips=(first, *_)):
+                yield _failures(result, first)
+            case Summary(method="disagreements", clips=(first, *_)) if first.reason is not None:
+                place = f"The largest effect was found at step {first.step} of {first.place}"
+                yield Finding("Where they disagree", f"{place}: {first.reason.finding}")
+            case Summary(method="failures" | "disagreements"):
+                pass
             case Summary(clips=(first, *_)) if result.method != "frequency":
                 yield _key_moment(result, first)
             case Summary(clips=()):
@@ -75,7 +94,7 @@ def findings(results: Sequence[Result]) -> Iterator[Finding]:
 def _key_moment(summary: Summary, first: Clip) -> Finding:
     place = f"step {first.step} of episode {first.episode}"
     text = (
-        f"Of the states that were measured, the most is at stake at {place}."
+        f"Of the states that were measured, the most seems to be at stake at {place}."
         if first.is_ranked_by_stakes
         else f"Of {summary.n_states:,} states, {place} has the highest importance ({summary.measure})."
     )
@@ -85,6 +104,22 @@ def _key_moment(summary: Summary, first: Clip) -> Finding:
         else first.reason.finding
     )
     return Finding("When it matters", f"{text} There the agent takes {first.action_name}. {reason}")
+
+
+def _failures(summary: Summary, first: Clip) -> Finding:
+    verdicts = Counter(clip.failure.verdict for clip in summary.clips if clip.failure)
+    wording = {
+        "avoidable": "could have been saved",
+        "nothing helps": "could not be saved by anything that was tried",
+    }
+    tally = listed(
+        f"{count} {wording.get(each, ('was ' if count == 1 else 'were ') + each)}"
+        for each, count in verdicts.items()
+    )
+    text = f"Of {counted(len(summary.clips), 'bad episode')} that were searched, {tally}."
+    if first.failure and first.failure.rescue and first.reason:
+        text += f" In {first.place}, the last chance was at step {first.step}: {first.reason.alternative}."
+    return Finding("Where it went wrong", text)
 
 
 def _beliefs(summary: Summary) -> Iterator[Finding]:

@@ -93,7 +93,8 @@ def draw_counterfactual(clip: Counterfactual, panels: list[Axes]) -> None:
 
 def titles(clip: Counterfactual) -> tuple[str, str]:
     """Of the real future and of the other."""
-    return f"What happened: {clip.contrast.action}", f"What if: {clip.contrast.alternative}"
+    agent, action = clip.contrast.agent, clip.contrast.action
+    return f"What happened: {action if agent is None else agent}", f"What if: {clip.contrast.alternative}"
 
 
 def status(clip: Counterfactual, future: Future, n_steps: int) -> str:

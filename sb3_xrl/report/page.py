@@ -14,7 +14,7 @@ import jinja2
 
 from sb3_xrl.report.findings import about_unknown_errors, findings
 from sb3_xrl.report.views import Views, counterfactual_video, measured_contrasts, thumbnail_uri, video_uri
-from sb3_xrl.results import Result
+from sb3_xrl.results import Comparison, Outcomes, Result, Summary
 from sb3_xrl.results.wording import with_margin
 from sb3_xrl.utils.paths import atomic_path
 
@@ -72,6 +72,7 @@ def show(results: Results, *, title: str = _TITLE) -> InlineReport | None:
 def _render(results: Results, title: str) -> str:
     named: Mapping[str, Any] = results if isinstance(results, Mapping) else {"": results}
     groups = {name: list(group) if isinstance(group, Iterable) else [group] for name, group in named.items()}
+    groups = {name: _with_parts(group) for name, group in groups.items()}
     if not any(groups.values()):
         raise ValueError("There is nothing to report: pass at least one result.")
     views, data = Views(), []
@@ -81,6 +82,8 @@ def _render(results: Results, title: str) -> str:
         for index, (result, view) in enumerate(zip(group, made, strict=True)):
             same = [other for other, each in enumerate(made) if each["kind"] == view["kind"]]
             label = f"{name} #{same.index(index) + 1}" if len(same) > 1 else str(name)
+            if pair := result.settings.get("agents"):
+                label = f"{name} {' and '.join(pair)}"
             cards.append(_Card(len(cards), label.strip(), view["kind"], result))
         data += made
     return _template().render(
@@ -89,6 +92,18 @@ def _render(results: Results, title: str) -> str:
         cards=cards,
         data={"cards": data, "paints": views.paints()},
     )
+
+
+def _with_parts(results: list[Any]) -> list[Any]:
+    """A summary's outcomes and a comparison's clips get cards of their own."""
+    has_outcomes, whole = any(isinstance(result, Outcomes) for result in results), []
+    for result in results:
+        if isinstance(result, Summary) and result.outcomes is not None and not has_outcomes:
+            whole.append(result.outcomes)
+            has_outcomes = True
+        whole.append(result)
+        whole += [pair.summary for pair in result.pairs] if isinstance(result, Comparison) else []
+    return whole
 
 
 @functools.cache

@@ -11,15 +11,17 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from sb3_xrl.report import bars, measured_plots, style
+from sb3_xrl.report import bars, measured_plots, outcome_plots, style
 from sb3_xrl.report.findings import known_margins
 from sb3_xrl.results import (
     Clip,
+    Comparison,
     Contrast,
     Counterfactual,
     Decomposition,
     Faithfulness,
     MeasuredContrast,
+    Outcomes,
     Result,
     ShapleyValues,
     Summary,
@@ -59,6 +61,10 @@ def _size(result: Result) -> tuple[float, float]:
                 _grid(len(result.clips), 2),
             )
             return width * columns, height * rows
+        case Outcomes():
+            return 8, sum(outcome_plots.outcomes_heights(result)) + 0.6
+        case Comparison():
+            return 8, sum(outcome_plots.comparison_heights(result))
         case MeasuredContrast():
             return 8, 2.6 + 0.32 * len(result.difference)
         case Faithfulness():
@@ -83,10 +89,7 @@ def _width(result: Clip | WhatIf | Counterfactual) -> float:
 def _parts(result: Clip | WhatIf | Counterfactual) -> list[tuple[Any, float]]:
     """What its plot shows from top to bottom, each with its height in inches."""
     if isinstance(result, Counterfactual):
-        return [
-            (str(result), _sentence_height(result)),
-            (result, _frame_height(result.real.frames, 3.6) + 2.4),
-        ]
+        return [_sentence(str(result)), _both_futures(result)]
     parts: list[tuple[Any, float]] = []
     if isinstance(result, WhatIf):
         parts.append((result, measured_plots.what_if_height(result)))
@@ -95,18 +98,26 @@ def _parts(result: Clip | WhatIf | Counterfactual) -> list[tuple[Any, float]]:
             parts.append((result.frames[result.key_frame], _frame_height(result.frames, _width(result))))
         if result.decomposition is not None:
             parts.append((result.decomposition, bars.figure_size(result.decomposition)[1]))
-        if result.what_if is not None and result.reason is not None:
+        if result.risk:
+            parts.append((result, 1.7))
+        elif result.what_if is not None and result.reason is not None:
             parts.append((result.what_if, measured_plots.what_if_height(result.what_if)))
-            parts += [] if result.counterfactual else [(str(result.reason), _sentence_height(result.reason))]
-    return parts + _parts(result.counterfactual) if result.counterfactual else parts or [("", 0.4)]
+    sentence = result.finding if isinstance(result, Clip) else str(result.counterfactual or "")
+    parts += [_sentence(sentence)] if sentence or not parts else []
+    return parts + [_both_futures(each) for each in [result.counterfactual] if each]
+
+
+def _both_futures(clip: Counterfactual) -> tuple[Counterfactual, float]:
+    return clip, _frame_height(clip.real.frames, 3.6) + 2.4
 
 
 def _frame_height(frames: np.ndarray, width: float) -> float:
     return min(3.0, 0.8 * width * frames.shape[1] / frames.shape[2])
 
 
-def _sentence_height(result: Result) -> float:
-    return 0.17 * (1 + len(str(result)) // _SENTENCE_WIDTH)
+def _sentence(text: str) -> tuple[str, float]:
+    text = style.wrapped(text, _SENTENCE_WIDTH, 9)
+    return text, 0.17 * (1 + text.count("\n"))
 
 
 def _grid(count: int, most_columns: int) -> tuple[int, int]:
@@ -165,24 +176,38 @@ def _(result: Clip | WhatIf | Counterfactual, ax: Axes, **options: Any) -> None:
         match part:
             case Decomposition():
                 _draw(part, panel, **options)
+            case Clip():
+                outcome_plots.draw_risk(part, panel)
             case WhatIf():
                 measured_plots.draw_what_if(part, panel)
             case Counterfactual():
                 measured_plots.draw_counterfactual(part, _split(panel, 4, 2))
             case str():
-                panel.text(0, 0.5, style.wrapped(part, _SENTENCE_WIDTH, 8), va="center", in_layout=False)
+                panel.text(0, 0.5, part, va="center", in_layout=False)
                 panel.set_axis_off()
             case _:
                 panel.imshow(part)
                 panel.set_axis_off()
     if isinstance(result, Clip):
-        place = f"Episode {result.episode}, step {result.step}"
+        place = f"E{result.place[1:]}, step {result.step}"
         title = f"{place}: {result.action_name} (importance {result.importance:.3g})"
         panels[0].set_title(style.wrapped(title, 70, 2), fontsize=9)
     elif isinstance(result, WhatIf):
         panels[0].set_title(
             style.wrapped(f"The agent takes {result.action}. What if it had not?", 70, 2), fontsize=9
         )
+
+
+@_draw.register
+def _(outcomes: Outcomes, ax: Axes) -> None:
+    heights = outcome_plots.outcomes_heights(outcomes)
+    outcome_plots.draw_outcomes(outcomes, _split(ax, len(heights), 1, height_ratios=heights))
+
+
+@_draw.register
+def _(change: Comparison, ax: Axes) -> None:
+    heights = outcome_plots.comparison_heights(change)
+    outcome_plots.draw_comparison(change, _split(ax, len(heights), 1, height_ratios=heights))
 
 
 @_draw.register

@@ -76,11 +76,11 @@ class Screen:
         with mpl.rc_context(style.plot_settings()):
             figure = Figure((width / _DPI, height / _DPI), _DPI, facecolor="white", layout="constrained")
             canvas, chart = FigureCanvasAgg(figure), None
-            place = f"episode {clip.episode}, importance {clip.importance:.3g} at step {clip.step}"
+            place = f"{clip.place}, importance {clip.importance:.3g} at step {clip.step}"
             place = (
                 f"Clip {index + 1} of {len(self._clips)}: {place}"
                 if len(self._clips) > 1
-                else place.capitalize()
+                else f"E{place[1:]}"
             )
             figure.text(_MARGIN / width, 1 - 20 / height, place, color=style.GREY)
             caption = figure.text(_MARGIN / width, 1 - 46 / height, "", fontsize=12, animated=True)

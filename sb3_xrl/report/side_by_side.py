@@ -19,22 +19,28 @@ from sb3_xrl.results.wording import number
 _DPI, _MARGIN, _LINE, _TITLE, _ROW = 100, 16, 17, 44, 19
 _CHART_WIDTH, _NAMES, _VALUES, _CHART_HEADING = 340, 112, 58, 20
 _LETTER = 7.0
-_LEAST_SECONDS, _PAUSE_SECONDS, _END_SECONDS = 3.0, 1.5, 2.0
+_LEAST_SECONDS, _MOST_SECONDS, _PAUSE_SECONDS, _END_SECONDS = 3.0, 10.0, 1.5, 2.0
 
 
 class SideBySide:
     """One counterfactual's layout in pixels, and its frames. ``size`` is the width and the height.
 
     :param heading: goes before what it says of itself
-    :param has_sentence: whether to write what was measured above the scenes
+    :param sentence: goes above the scenes; by default, what was measured
     """
 
-    def __init__(self, clip: Counterfactual, heading: str = "", has_sentence: bool = True) -> None:
+    def __init__(self, clip: Counterfactual, heading: str = "", sentence: str | None = None) -> None:
         self._clip, self._futures = clip, (clip.real, clip.other)
         self._length = max(len(future.rewards) for future in self._futures)
-        self._speed = min(self._length / clip.steps_per_second / _LEAST_SECONDS, 1.0)
-        slow = f", at {self._speed:.2g}x speed" if self._speed < 0.95 else ""
-        self._heading = f"{heading}From step {clip.step}, both under the real episode's luck{slow}"
+        seconds = self._length / clip.steps_per_second
+        self._speed = seconds / min(max(seconds, _LEAST_SECONDS), _MOST_SECONDS)
+        slow = f", at {self._speed:.2g}x speed" if abs(self._speed - 1) > 0.05 else ""
+        luck = (
+            "both under the real episode's luck"
+            if clip.is_same_luck
+            else "the rescue under other luck, as it does not always work"
+        )
+        self._heading = f"{heading}From step {clip.step}, {luck}{slow}"
         height, width = np.max([future.frames.shape[1:3] for future in self._futures], axis=0).tolist()
         self._chart_height = _CHART_HEADING + _ROW * len(self._rows(clip.real)[0])
         if width >= 2 * height:  # wide scenes, such as roads, go one above the other
@@ -48,7 +54,9 @@ class SideBySide:
             self._chart_width = column = max(width, _CHART_WIDTH)
             corners, self._chart_offset = [(_MARGIN, 0), (column + 2 * _MARGIN, 0)], (0, height + 6)
             across, down = 2 * column + 3 * _MARGIN, _TITLE + height + 6 + self._chart_height + _MARGIN
-        self._sentence = style.wrapped(clip if has_sentence else "", int((across - 2 * _MARGIN) / _LETTER), 6)
+        self._sentence = style.wrapped(
+            clip if sentence is None else sentence, int((across - 2 * _MARGIN) / _LETTER), 8
+        )
         top = 36 + _LINE * len(self._sentence.splitlines())
         self._corners = [(left, top + offset + _TITLE) for left, offset in corners]
         self.size = tuple(2 * math.ceil(pixels / 2) for pixels in (across, top + down))

@@ -12,7 +12,7 @@ from PIL import Image
 from sb3_xrl.report import encoding
 from sb3_xrl.report.screen import Screen
 from sb3_xrl.report.side_by_side import SideBySide
-from sb3_xrl.results import Clip, Counterfactual, Summary, WhatIf
+from sb3_xrl.results import Clip, Comparison, Counterfactual, Summary, WhatIf
 from sb3_xrl.utils.paths import atomic_path
 from sb3_xrl.utils.progress import progress
 
@@ -25,10 +25,10 @@ class _Video:
     def __init__(self, clips: Sequence[Clip], alone: Counterfactual | None = None) -> None:
         self._screen = None if alone else Screen(clips)
         self.fps = COUNTERFACTUAL_FPS if self._screen is None else self._screen.fps
-        self._pairs = [
-            each and SideBySide(each, f"Clip {index + 1} of {len(clips)}: " if len(clips) > 1 else "")
-            for index, each in enumerate([alone] if alone else [clip.counterfactual for clip in clips])
-        ]
+        self._pairs: list[SideBySide | None] = [SideBySide(alone)] if alone else []
+        for index, clip in enumerate(clips):
+            heading = f"Clip {index + 1} of {len(clips)}: " if len(clips) > 1 else ""
+            self._pairs.append(clip.counterfactual and SideBySide(clip.counterfactual, heading, clip.finding))
         self._size = np.max([part.size for part in (self._screen, *self._pairs) if part], axis=0).tolist()
 
     def __len__(self) -> int:
@@ -56,14 +56,19 @@ class _Video:
         return np.vstack([np.pad(*each, constant_values=255) for each in zip(parts, padding, strict=True)])
 
 
-def write_video(result: Summary | Clip | WhatIf | Counterfactual, path: str | os.PathLike[str]) -> Path:
+def write_video(
+    result: Summary | Clip | Comparison | WhatIf | Counterfactual, path: str | os.PathLike[str]
+) -> Path:
     """Write clips one after the other, with each step's action and bars, and then their counterfactuals.
 
-    :param result: a summary, one of its clips, a clip's ``counterfactual``, or the result of ``what_if(frames=True)``
+    :param result: a summary, one of its clips, a comparison, a clip's ``counterfactual``, or the result of
+        ``what_if(frames=True)``
     :param path: ends in ``.mp4`` or ``.gif``, or in ``.png`` for the key frames alone
     """
     path = Path(path)
     match result:
+        case Comparison():
+            video = _Video([clip for pair in result.pairs for clip in pair.summary.clips])
         case Summary() | Clip():
             video = _Video(getattr(result, "clips", (result,)))
         case WhatIf(counterfactual=None):
@@ -72,7 +77,7 @@ def write_video(result: Summary | Clip | WhatIf | Counterfactual, path: str | os
             video = _Video((), getattr(result, "counterfactual", result))  # type: ignore[arg-type]
         case _:
             raise TypeError(
-                f"write_video() takes a Summary, one of its clips, or a WhatIf; got {type(result).__name__}."
+                f"write_video() takes a Summary, one of its clips, a Comparison or a WhatIf; got {type(result)}."
             )
     everything = range(len(video))
     match path.suffix.lower():

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import base64
 import io
+import math
 from collections.abc import Hashable, Iterable
 from typing import Any
 
@@ -12,15 +13,18 @@ from PIL import Image
 
 from sb3_xrl.report import encoding, style
 from sb3_xrl.report.findings import known_margins
+from sb3_xrl.report.outcome_plots import shown_actions
 from sb3_xrl.report.side_by_side import SideBySide
 from sb3_xrl.report.video import COUNTERFACTUAL_FPS
 from sb3_xrl.results import (
     Clip,
+    Comparison,
     Contrast,
     Counterfactual,
     Decomposition,
     Faithfulness,
     MeasuredContrast,
+    Outcomes,
     Result,
     ShapleyValues,
     Summary,
@@ -58,9 +62,14 @@ class Views:
     def of(self, result: Result) -> dict[str, Any]:
         match result:
             case Summary():
-                return {"kind": "summary", "clips": [self._clip(clip) for clip in result.clips]}
+                kind = result.method if result.method in ("failures", "disagreements") else "summary"
+                return {"kind": kind, "clips": [self._clip(clip) for clip in result.clips]}
             case Clip():
                 return {"kind": "summary", "clips": [self._clip(result)]}
+            case Outcomes():
+                return {"kind": "outcomes", **self._outcomes(result)}
+            case Comparison():
+                return {"kind": "comparison", **self._comparison(result)}
             case Decomposition():
                 return {"kind": "decomposition", "bars": self._bars(result)}
             case WhatIf() | Counterfactual() | MeasuredContrast():
@@ -90,8 +99,33 @@ class Views:
             "labels": clip.step_labels,
             "importance": _numbers(clip.step_importance),
             "bars": bars,
+            "risk": clip.risk and list(clip.risk.items()),
+            "rescueStep": clip.step if clip.failure and clip.failure.rescue else None,
             "stepFrames": None if clip.step_frames is None else clip.step_frames.tolist(),
             "fps": clip.fps,
+        }
+
+    def _outcomes(self, outcomes: Outcomes) -> dict[str, Any]:
+        rows = shown_actions(outcomes)
+        return {
+            "episodes": [_episodes("", outcomes)],
+            "components": self.components(outcomes.components),
+            "means": _amounts(outcomes.component_means, outcomes.component_margin),
+            "actions": [outcomes.action_names[row] for row in rows],
+            "shares": _numbers(outcomes.action_shares[rows]),
+        }
+
+    def _comparison(self, change: Comparison) -> dict[str, Any]:
+        return {
+            "episodes": [_episodes(name, each) for name, each in change.outcomes.items()],
+            "pairs": [
+                {
+                    "components": self.components(p.components),
+                    "clear": p.clear.tolist(),
+                    **_amounts(p.difference, p.margin),
+                }
+                for p in change.pairs
+            ],
         }
 
     def _measured(self, result: Any) -> dict[str, Any]:
@@ -147,12 +181,15 @@ def measured_contrasts(result: Clip | WhatIf | Counterfactual | MeasuredContrast
     """One for each available alternative that was played, the most telling first."""
     match result:
         case Clip():
-            return [
+            found = (
                 each
-                for found in (result.what_if_held, result.what_if)
-                if found
-                for each in measured_contrasts(found)
-            ]
+                for one in (result.what_if_held, result.what_if)
+                if one
+                for each in measured_contrasts(one)
+            )
+            return sorted(
+                found, key=lambda each: each.alternative != getattr(result.reason, "alternative", None)
+            )
         case WhatIf():
             rows = np.flatnonzero(result.available & (result.n_futures > 0)).tolist()
             return [result.why_not(row) for row in sorted(rows, key=lambda row: row != result.most_telling)]
@@ -165,7 +202,7 @@ def counterfactual_video(result: Any) -> dict[str, Any] | None:
         clip := result if isinstance(result, Counterfactual) else getattr(result, "counterfactual", None)
     ) is None:
         return None
-    screen = SideBySide(clip, has_sentence=False)
+    screen = SideBySide(clip, sentence="")
     return {"uri": video_uri(screen.frames(COUNTERFACTUAL_FPS), COUNTERFACTUAL_FPS), "size": screen.size}
 
 
@@ -192,19 +229,34 @@ def _contrast(contrast: Contrast) -> dict[str, Any]:
 
 
 def _measured_contrast(contrast: MeasuredContrast) -> dict[str, Any]:
-    names, margins = list(contrast.difference), np.nan_to_num(list(contrast.margin.values()), posinf=0)
-    values = np.nan_to_num(list(contrast.difference.values()))
+    names = list(contrast.difference)
     return {
         "sentence": str(contrast),
-        "difference": _numbers(values),
-        "margin": _numbers(margins),
-        "labels": [
-            with_margin(value, margin, "+")
-            for value, margin in zip(values, contrast.margin.values(), strict=True)
-        ],
+        **_amounts(list(contrast.difference.values()), list(contrast.margin.values())),
         "clear": [name in contrast.clear for name in names],
         "expected": None if contrast.expected is None else _numbers(list(contrast.expected.values())),
         "contradicted": [name in contrast.contradicted for name in names],
+    }
+
+
+def _amounts(values: Any, margins: Any) -> dict[str, Any]:
+    values = np.nan_to_num(values)
+    return {
+        "difference": _numbers(values),
+        "margin": _numbers(np.nan_to_num(margins, posinf=0)),
+        "labels": [with_margin(value, margin, "+") for value, margin in zip(values, margins, strict=True)],
+    }
+
+
+def _episodes(name: str, outcomes: Outcomes) -> dict[str, Any]:
+    """Of very many, an even share."""
+    rows = slice(None, None, math.ceil(len(outcomes.returns) / MOST_STATES))
+    return {
+        "name": name,
+        "seeds": outcomes.seeds[rows].tolist(),
+        "returns": _numbers(outcomes.returns[rows]),
+        "failed": None if outcomes.failed is None else outcomes.failed[rows].tolist(),
+        "mean": _amounts([outcomes.mean_return], [outcomes.return_margin]),
     }
 
 

@@ -10,11 +10,13 @@ import pandas as pd
 
 from sb3_xrl.results import (
     Clip,
+    Comparison,
     Contrast,
     Counterfactual,
     Decomposition,
     Faithfulness,
     MeasuredContrast,
+    Outcomes,
     ShapleyValues,
     Summary,
     WhatIf,
@@ -80,6 +82,31 @@ def _(clip: Counterfactual) -> pd.DataFrame:
         for (step, component), reward in np.ndenumerate(future.rewards)
     ]
     return pd.DataFrame(rows, columns=["future", "step", "action", "component", "reward"])
+
+
+@table.register
+def _(outcomes: Outcomes) -> pd.DataFrame:
+    columns = {
+        "seed": outcomes.seeds,
+        "return": outcomes.returns,
+        "length": outcomes.lengths,
+        "ending": outcomes.endings,
+    }
+    parts = {
+        f"component:{name}": part
+        for name, part in zip(outcomes.components, outcomes.component_returns.T, strict=True)
+    }
+    return pd.DataFrame(columns | ({} if outcomes.failed is None else {"failed": outcomes.failed}) | parts)
+
+
+@table.register
+def _(change: Comparison) -> pd.DataFrame:
+    rows = [
+        (pair.names[1], *row)
+        for pair in change.pairs
+        for row in zip(pair.components, pair.difference, pair.margin, pair.clear, strict=True)
+    ]
+    return pd.DataFrame(rows, columns=["agent", "component", "difference", "margin", "clear"])
 
 
 @table.register

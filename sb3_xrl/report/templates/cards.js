@@ -70,15 +70,32 @@ function player(root, stepFrames, fps, show) {
   return goTo;
 }
 
+function riskChart(target, { risk, rescueStep }) {
+  const firstStep = risk[0][0], values = [];
+  risk.forEach(([step, chance], index) => {
+    const [nextStep, next] = risk[index + 1] ?? [step + 1, chance];
+    for (let at = step; at < nextStep; at++) values.push(chance + ((next - chance) * (at - step)) / (nextStep - step));
+  });
+  timeline(target, [{ values, stroke: ALARM }], { firstStep, key: rescueStep === null ? null : rescueStep - firstStep, domain: [0, 1], onPick() {} });
+}
+
+function amountRows(target, components, { difference, margin, labels, clear }, domain) {
+  barRows(target, components.map((component, c) => ({
+    name: component.name, values: [difference[c]], series: [component], margin: margin[c], label: labels[c], look: clear?.[c] === false ? "faint" : "",
+  })), domain);
+}
+const amountEnds = ({ difference, margin }) => difference.flatMap((value, c) => [value - margin[c], value + margin[c]]);
+
 function clipPanel(root, clip) {
   if (clip.measured) measuredPanel(root, clip.measured);
   const showBars = clip.bars && barsPanel(root, clip.bars, clip.key);
   const goTo = player(root, clip.stepFrames, clip.fps, (step) => {
     part(root, "now").textContent = `step ${clip.firstStep + step}${step === clip.key ? " (key state)" : ""}: ${clip.labels[step]}`;
-    chart.moveTo(step);
+    chart?.moveTo(step);
     showBars?.(step);
   });
-  const chart = timeline(part(root, "timeline"), [{ values: clip.importance, stroke: "#1f5fa8" }], { ...clip, onPick: goTo });
+  if (clip.risk?.length) riskChart(part(root, "risk"), clip);
+  const chart = part(root, "timeline") && timeline(part(root, "timeline"), [{ values: clip.importance, stroke: "#1f5fa8" }], { ...clip, onPick: goTo });
   part(root, "key").addEventListener("click", () => goTo(clip.key));
   goTo(clip.key);
   // A clip opens on its key state, and its first play starts from the beginning.
@@ -120,7 +137,19 @@ const cardKinds = {
     if (!part(root, "scrubber")) return showBars(0);
     player(root, null, null, (index) => { part(root, "now").textContent = `State ${index}`; showBars(index); })(0);
   },
+  failures: (root, data) => cardKinds.summary(root, data),
+  disagreements: (root, data) => cardKinds.summary(root, data),
   measured: measuredPanel,
+  outcomes(root, { episodes, components, means, actions, shares }) {
+    returnRows(part(root, "returns"), episodes);
+    if (part(root, "means")) amountRows(part(root, "means"), components, means, extent(amountEnds(means)));
+    barRows(part(root, "actions"), actions.map((name, a) =>
+      ({ name, values: [shares[a]], series: [{ name }], label: `${Math.round(100 * shares[a])}%` })), [0, 1]);
+  },
+  comparison(root, { episodes, pairs }) {
+    returnRows(part(root, "returns"), episodes);
+    parts(root, "change").forEach((target, p) => amountRows(target, pairs[p].components, pairs[p], extent(pairs.flatMap(amountEnds))));
+  },
   contrast(root, data) {
     differenceRows(part(root, "difference"), data.components, data);
   },

@@ -26,7 +26,7 @@ const stackEnds = (values) => [sum(values.filter((v) => v < 0)), sum(values.filt
 const percent = ([low, high]) => (value) => (100 * (value - low)) / (high - low);
 
 const colour = (paint) => report.paints[paint].colour;
-const brush = (paint) => (report.paints[paint].pattern ? `url(#paint-${paint})` : colour(paint));
+const brush = (paint) => (paint === undefined ? FAINT : report.paints[paint].pattern ? `url(#paint-${paint})` : colour(paint));
 document.body.append(svg("svg", { width: 0, height: 0, "aria-hidden": true, style: "position:absolute" },
   ...report.paints.map(({ colour, pattern }, paint) => pattern && svg("pattern",
     { id: `paint-${paint}`, width: 5, height: 5, patternUnits: "userSpaceOnUse", patternTransform: `rotate(${HATCH_ANGLES[pattern]})` },
@@ -40,7 +40,7 @@ function legend(target, items, tag = "span") {
 // Each row: { name, values, series: [{ name, paint }], margin, dot, ring, label, look }. Gains and losses stack apart.
 function barRows(target, rows, domain) {
   const scale = percent(domain), x = (value) => `${scale(value)}%`;
-  target.replaceChildren(html("div", { class: "rows" }, ...rows.map((row) => {
+  target.replaceChildren(html("div", { class: rows[0]?.label ? "rows wide" : "rows" }, ...rows.map((row) => {
     const ends = [0, 0], total = sum(row.values);
     const pieces = row.values.map((value, index) => {
       const side = Number(value > 0), start = ends[side], { name, paint } = row.series[index];
@@ -61,10 +61,10 @@ function barRows(target, rows, domain) {
 }
 
 // Each line: { values, margins, stroke, dashes }; null values leave gaps. Returns the cursor's mover and the lines.
-function timeline(target, lines, { firstStep = 0, key = null, tall = false, onPick }) {
+function timeline(target, lines, { firstStep = 0, key = null, tall = false, domain = null, onPick }) {
   const last = lines[0].values.length - 1;
   const edge = (line, sign) => line.values.map((value, step) => value + sign * (line.margins?.[step] ?? 0));
-  const domain = extent(lines.flatMap((line) => [...edge(line, -1), ...edge(line, 1)]));
+  domain ??= extent(lines.flatMap((line) => [...edge(line, -1), ...edge(line, 1)]));
   const x = (step) => (100 * step) / (last || 1), y = (value) => 100 - percent(domain)(value);
   const points = (values) => values.map((value, step) => `${x(step)},${y(value)}`);
   const path = (values) => points(values).map((point, step) =>
@@ -85,6 +85,23 @@ function timeline(target, lines, { firstStep = 0, key = null, tall = false, onPi
     labels("scale", number(domain[1]), number(domain[0])), picture,
     labels("steps", `step ${firstStep}`, `step ${firstStep + last}`)));
   return { groups, moveTo: (step) => fill(cursor, { x1: x(step), x2: x(step) }, []) };
+}
+
+// Each agent: { name, seeds, returns, failed, mean }. All share one axis.
+function returnRows(target, agents) {
+  const all = agents.flatMap(({ returns, mean }) => [...returns, ...[-1, 1].map((sign) => mean.difference[0] + sign * mean.margin[0])]);
+  const low = all.reduce((a, b) => Math.min(a, b)), high = all.reduce((a, b) => Math.max(a, b));
+  const domain = high > low ? [low, high] : [low - 1, high + 1], x = (value) => `${percent(domain)(value)}%`;
+  const rows = agents.map(({ name, seeds, returns, failed, mean: { difference: [mean], margin: [margin], labels } }) =>
+    html("div", { class: "row tall" }, html("span", { class: "name" }, name),
+      svg("svg", { "aria-hidden": true },
+        ...returns.map((value, e) => svg("circle", { cx: x(value), cy: 6 + 36 * ((e * 0.618) % 1), r: 3.5, fill: failed?.[e] ? ALARM : FAINT, opacity: 0.6 },
+          svg("title", {}, `seed ${seeds[e]}: ${number(value)}`))),
+        svg("line", { x1: x(mean - margin), x2: x(mean + margin), y1: 24, y2: 24, stroke: INK, "stroke-width": 3 }),
+        svg("circle", { cx: x(mean), cy: 24, r: 5, fill: INK, stroke: "#fff", "stroke-width": 1.5 })),
+      html("span", { class: "value" }, labels[0].replace("+", ""))));
+  const ends = html("div", { class: "row" }, html("span", {}), html("div", { class: "ends" }, ...domain.map((end) => html("span", {}, number(end)))));
+  target.replaceChildren(html("div", { class: "rows wide" }, ...rows, ends));
 }
 
 function calibration({ name, paint }, predicted, realised, allowed, verdict) {
