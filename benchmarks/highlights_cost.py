@@ -4,6 +4,7 @@ python benchmarks/highlights_cost.py
 """
 
 import argparse
+import functools
 import heapq
 import os
 import time
@@ -94,10 +95,12 @@ def main():
         f"{episodes} episodes. The reference: {smooth:.1f} s if smooth, {stepwise:.1f} s at one frame a step"
     )
     for name, env in (("one road", road), ("HighwayVecEnv of 50", roads)):
-        ours = min(seconds(lambda env=env: summarize(model, env, episodes)) for _ in range(3))
-        print(
-            f"  summarize, {name}, smooth clips: {ours:.2f} s, {smooth / ours:.1f}x and {stepwise / ours:.1f}x"
-        )
+        for budget, what in ((0, "smooth clips"), (None, "with measured reasons and counterfactuals")):
+            run = functools.partial(summarize, model, env, episodes, budget=budget)
+            ours = min(seconds(run) for _ in range(2))
+            print(
+                f"  summarize, {name}, {what}: {ours:.2f} s, {smooth / ours:.1f}x and {stepwise / ours:.1f}x"
+            )
 
     atari = DQN("CnnPolicy", AtariSized(True), buffer_size=1, seed=0)
     print("Peak memory in MB, at 20 and 200 highway episodes, or 12 and 120 Atari-sized ones")

@@ -124,7 +124,9 @@ def table_3(folder, episodes, driver, draw):
     model, name = RDDQN.load(folder / driver / "model.zip", buffer_size=1), f"FS-{draw}" if draw else "H"
     env = make_paper_vec_env(driver, 100, n_threads=1, render_mode="rgb_array")
     method = "frequency" if draw else "highlights"
-    summary = summarize(model, env, episodes, k=8, method=method, seed=2 * UNSEEN_SEED + draw * episodes)
+    summary = summarize(
+        model, env, episodes, k=8, method=method, budget=0, seed=2 * UNSEEN_SEED + draw * episodes
+    )
     write_video(summary, folder / driver / f"{name}+RD.png")
     plain = [dataclasses.replace(clip, step_decompositions=None) for clip in summary.clips]
     write_video(dataclasses.replace(summary, clips=plain), folder / driver / f"{name}.mp4")

@@ -37,7 +37,7 @@ class ActionSpace:
         changed = np.clip(own * keep + offset, self.low, self.high)
         return changed if masks is None else np.where(self.is_legal(changed, masks)[:, None], changed, own)
 
-    def is_legal(self, rows: np.ndarray, masks: np.ndarray) -> np.ndarray:
+    def is_legal(self, rows: np.ndarray, masks: np.ndarray) -> Any:
         if self.is_continuous:
             return np.ones(len(rows), dtype=bool)
         return np.take_along_axis(masks, self.mask_columns(rows), axis=1).all(axis=1)

@@ -17,7 +17,7 @@ from sb3_xrl.agents.stepping import vectorized
 from sb3_xrl.counterfactuals.episodes import Episode, Player, masks_of
 from sb3_xrl.counterfactuals.intervention import EARNED, OtherActions
 from sb3_xrl.presets import preset_for
-from sb3_xrl.rendering.recorders import FrameRecorder, step_rate
+from sb3_xrl.rendering.recorders import step_rate
 from sb3_xrl.rewards import names
 from sb3_xrl.rewards.contract import (
     COMPONENTS_KEY,
@@ -186,16 +186,6 @@ class Brancher:
             simulation.step({0: action})
             self._other_steps += 1
 
-    def new_to_draw(self, episode: Episode) -> Any:
-        """An environment for this episode that does the work which frames need."""
-        source = self.copies.scratch._replace(is_drawn=True).applied_to(episode.source or self.copies.source)
-        return source.new(self.pool.slots["drawing"])
-
-    def draw_once(self) -> None:
-        """Raises if the environment cannot draw."""
-        (env := FrameRecorder(self.new_to_draw(Episode(0)))).reset(seed=0)
-        env.draw()
-
     def forks(self, episode: Episode, steps: Sequence[int]) -> list[Fork]:
         """These states of an episode, by the fastest way that reproduces it."""
         is_first = not self._verified
@@ -288,7 +278,7 @@ class Brancher:
             self._draws_shared = True
             return self._record(episode, steps, method)
         if episode.rewards is not None:
-            rewards = np.float32([each.rewards[0] for each in recording.transitions[: len(episode.rewards)]])
+            rewards = np.array([each.rewards[0] for each in recording.transitions[: len(episode.rewards)]])
             if len(forks) < len(steps) or not np.allclose(rewards, episode.rewards[:length], 1e-6, 0):
                 raise AnotherEpisode
         if len(forks) < len(steps):

@@ -74,9 +74,13 @@ def draw_counterfactual(
         first = next(courses)
         other = next((each for each in itertools.chain([first], courses) if each.ending != "failed"), first)
     length = max(_steps_to_show(real, other, brancher.gamma), least)
+    futures = {}
+    for side, course in (("real", real), ("other", other)):
+        with brancher.copies.to_draw(fork.episode.source, observing) as env:
+            futures[side] = _draw(brancher, fork, env, course, length)
     return Counterfactual(
-        real=_draw(brancher, fork, real, length, observing),
-        other=_draw(brancher, fork, other, length, observing),
+        real=futures["real"],
+        other=futures["other"],
         contrast=contrast,
         step=fork.state.step,
         steps_per_second=float(rate),
@@ -102,10 +106,11 @@ def draw_clip(brancher: Brancher, fork: Fork, around: int, observing: bool | Non
     }
     if observing is None:
         return fields
-    env, shots = FrameRecorder(brancher.new_to_draw(fork.episode), observing), []
-    for now, simulation in _replay(brancher, fork, env, window.stop, window.start):
-        simulation.step({0: actions[now]})
-        shots += [env.shot] if env.shot is not None and now in window else []
+    shots = []
+    with brancher.copies.to_draw(fork.episode.source, observing) as env:
+        for now, simulation in _replay(brancher, fork, env, window.stop, window.start):
+            simulation.step({0: actions[now]})
+            shots += [env.shot] if env.shot is not None and now in window else []
     names = attribute(env, "feature_names")
     return fields | video_of(shots, brancher.steps_per_second, observing, names)
 
@@ -143,7 +148,7 @@ def _play(
         rewards.append([parts.get(name, 0.0) for name in brancher.components])
         if simulation.is_over:
             has_failed = brancher.failure and brancher.failure(
-                Step(observation, action, *outcome, simulation.env)
+                Step.of(observation, action, outcome, simulation.env)
             )
             ending = "failed" if has_failed else "terminated" if outcome[2] else "truncated"
             return _Course(actions, np.array(rewards[first:]), ending, luck)
@@ -186,12 +191,9 @@ def _replay(
         yield step, simulation
 
 
-def _draw(brancher: Brancher, fork: Fork, course: _Course, length: int, observing: bool) -> Future:
+def _draw(brancher: Brancher, fork: Fork, env: FrameRecorder, course: _Course, length: int) -> Future:
     first, shown = fork.state.step, min(length, len(course.rewards))
-    stride, env = (
-        math.ceil(length / _MOST_FRAMES),
-        FrameRecorder(brancher.new_to_draw(fork.episode), observing),
-    )
+    stride = math.ceil(length / _MOST_FRAMES)
     frames, times, paid = [], [], []
     # Unless every step is drawn, an animation that render() advances is left to run slow.
     for step, simulation in _replay(brancher, fork, env, first + shown, first if stride == 1 else None):
@@ -215,7 +217,9 @@ def _draw(brancher: Brancher, fork: Fork, course: _Course, length: int, observin
         step_labels=tuple(map(brancher.space.label, course.actions[first : first + shown])),
         rewards=course.rewards[:shown],
         ending=course.ending if shown == len(course.rewards) else "",
-        frames=draw_observations(frames, attribute(env, "feature_names")) if observing else _small(frames),
+        frames=draw_observations(frames, attribute(env, "feature_names"))
+        if env.observing
+        else _small(frames),
         frame_times=np.array([*times, shown]),
     )
 

@@ -199,7 +199,7 @@ class Futures:
         is_own = np.array([self.is_own(each) for each in alternatives])
         for count in np.unique(counts[(counts > 0) & ~is_own]):
             rows = np.flatnonzero((counts == count) & ~is_own)
-            samples = np.stack([self._differences(alternatives[row]) for row in rows], axis=1)
+            samples = np.stack([self._differences(alternatives[row]) for row in rows.tolist()], axis=1)
             parts = samples[..., :EARNED]
             samples = np.dstack([parts, parts.sum(axis=2), samples[..., FAILED]])
             means[rows], halves[rows] = samples.mean(axis=0), margins(samples) if self.is_sampled else 0.0
@@ -222,7 +222,7 @@ class Futures:
             difference=means[:, :n_components],
             margin=halves[:, :n_components],
             total_margin=halves[:, -2],
-            strictness=strictness(counts, compared),
+            strictness=strictness(counts, int(compared)),
             own_return=self.own_return(),
             risk=np.array([self.risk(a) if n else np.nan for a, n in zip(alternatives, counts, strict=True)]),
             own_risk=own_risk,

@@ -27,7 +27,7 @@ def variant(own: np.ndarray, alternative: Alternative | None, action_noise: floa
     return np.concatenate([[hold, action_noise, by_rival], own, keep, offset])
 
 
-def shaken(space: ActionSpace, rows: np.ndarray, action_noise: Any, uniform: np.ndarray) -> np.ndarray:
+def shaken(space: ActionSpace, rows: np.ndarray, action_noise: Any, uniform: Any) -> np.ndarray:
     """Continuous actions with noise whose standard deviation is this share of half their range."""
     rows = rows + action_noise * (space.high - space.low) * 3**0.5 * (uniform - 0.5)
     return np.minimum(np.maximum(rows, space.low), space.high)

@@ -94,6 +94,6 @@ def what_if(
         )
         if not frames:
             return found
-        row, observing = found.most_telling, why_no_frames(copies.env, None, brancher.draw_once) is not None
+        row, observing = found.most_telling, why_no_frames(copies.env, None, copies.draw_once) is not None
         clip = draw_counterfactual(brancher, fork, alternatives[row], found.why_not(row), observing)
     return dataclasses.replace(found, counterfactual=clip)

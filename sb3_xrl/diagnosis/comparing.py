@@ -227,7 +227,9 @@ class _Disagreements:
             dataclasses.replace(found.what_if, agent=found.side.name),
             frames is None or frames,
         )
-        observing = has_video and why_no_frames(brancher.copies.env, frames, brancher.draw_once) is not None
+        observing = (
+            has_video and why_no_frames(brancher.copies.env, frames, brancher.copies.draw_once) is not None
+        )
         fields = draw_clip(brancher, found.fork, _STEPS_AROUND, observing if has_video else None)
         if has_video:
             contrast = what_if.why_not(0)

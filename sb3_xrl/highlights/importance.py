@@ -129,7 +129,7 @@ class Scorer:
         indices = np.flatnonzero(available[row])
         actions, agent = indices, self._agent
         if self._sampled is not None:
-            actions = agent.policy.unscale_action(self._sampled.reshape(-1, *agent.action_space.shape))  # type: ignore[misc]
+            actions = agent.policy.unscale_action(self._sampled.reshape(-1, *agent.action_space.shape))
         return State(
             observation, steps.action[row], actions, values[row, indices], batches.take(bars, (row, indices))
         )

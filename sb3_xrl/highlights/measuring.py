@@ -44,7 +44,7 @@ class Measurer:
     ) -> None:
         self._runner, self._builder, self._scores, self._failure = runner, builder, scores, failure
         self._settings = settings = builder.settings
-        usual = max(_STEPS_PER_WATCHED_STEP * scores.n_states, _LEAST_BUDGET)
+        usual: float = max(_STEPS_PER_WATCHED_STEP * scores.n_states, _LEAST_BUDGET)
         # The search in a failure stops by itself.
         usual = math.inf if settings.method == "failures" else usual
         self.budget = usual if settings.budget is None else settings.budget

@@ -50,7 +50,9 @@ class FailureRules(NamedTuple):
         """The name of the rule that holds for these episodes."""
         if self.given is not None:
             return "failure"
-        return "is_success" if any("is_success" in each for each in verdicts) else self.preset and "preset"  # type: ignore[return-value]
+        if any("is_success" in each for each in verdicts):
+            return "is_success"
+        return None if self.preset is None else "preset"
 
     def named(self, name: str | None) -> Failure | None:
         return {"failure": self.given, "is_success": is_no_success, "preset": self.preset, None: None}[name]
@@ -71,7 +73,7 @@ class JudgeLastStep(gym.Wrapper):
     def step(self, action: Any) -> Any:
         outcome = observation, _, terminated, truncated, info = self.env.step(action)
         if terminated or truncated:
-            verdicts = self._rules.judge(Step(self._observation, action, *outcome, self.env))
+            verdicts = self._rules.judge(Step.of(self._observation, action, outcome, self.env))
             return *outcome[:4], {**info, VERDICTS_KEY: verdicts}
         if self._rules.given is not None:
             self._observation = copy_data(observation)

@@ -90,7 +90,7 @@ class Lockstep:
                 if lane.trace is not None and lane.step <= _STEPS_TO_REPEAT:
                     lane.trace.append((actions[row], digest(outcome[:4])))
                 if terminated or truncated:
-                    last = Step(batches.take(observations, row), actions[row], *outcome, lane.env)
+                    last = Step.of(batches.take(observations, row), actions[row], outcome, lane.env)
                     tally.end(lane.episode, terminated, tally.rules.judge(last))
                 elif lane.step == limit and self._max_steps is None:
                     raise endless()
@@ -113,7 +113,7 @@ class Lockstep:
 
     def _lanes(self, n_episodes: int) -> list[_Lane]:
         """In a VecEnv, episode ``e`` is played in a copy of the environment that would play it."""
-        copies, lanes = self._copies, []
+        copies, lanes = self._copies, list[_Lane]()
         for kind in range(min(copies.n_kinds, n_episodes)):
             waiting = deque(range(kind, n_episodes, copies.n_kinds))
             source = copies.scratch.applied_to(copies.source_of(kind))

@@ -74,10 +74,8 @@ class Tally:
                 before, after = (
                     batches.take(each, row) for each in (steps.observation, steps.next_observation)
                 )
-                last = Step(
-                    before, steps.action[row], after, reward, terminated, not terminated, dict(info), None
-                )  # type: ignore[arg-type]
-                verdicts = self.rules.judge(last)
+                outcome = after, reward, terminated, not terminated, info
+                verdicts = self.rules.judge(Step.of(before, steps.action[row], outcome, None))
             self.end(episode, terminated, verdicts)
 
     def outcomes(self, seed: int, **settings: Any) -> Outcomes:

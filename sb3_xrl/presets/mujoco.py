@@ -54,9 +54,25 @@ def _has_default_camera(env: Any) -> bool:
     )
 
 
+def _focus(env: Any) -> None:
+    """Gymnasium draws in whichever OpenGL context was made last, and so gives black frames once that is gone."""
+    if (viewer := env.mujoco_renderer.viewer) is not None:
+        viewer.make_context_current()
+
+
+def _release(env: Any) -> None:
+    """Left to the garbage collector, its textures would be deleted from another environment's context."""
+    renderer = env.mujoco_renderer
+    for viewer in renderer._viewers.values():
+        viewer.make_context_current()
+        viewer.con.free()
+        viewer.free()
+    renderer.viewer, renderer._viewers = None, {}
+
+
 def _render(env: Any) -> Any:
     """Gymnasium 1.4's default camera stands still, and a walker leaves the picture within seconds."""
-    world = env.unwrapped
+    _focus(world := env.unwrapped)
     if not _has_default_camera(world):
         return env.render()
     with suppress(KeyError):
@@ -79,7 +95,11 @@ def _failure(env: Any) -> Any:
 
 PRESETS = {
     "gymnasium.envs.mujoco": Preset(
-        matches=lambda env: has_attribute(env, "mujoco_renderer"), failure=_failure, render=_render
+        matches=lambda env: has_attribute(env, "mujoco_renderer"),
+        failure=_failure,
+        render=_render,
+        focus=_focus,
+        release=_release,
     )
 }
 NATIVES = {

@@ -40,6 +40,8 @@ class Preset:
     :param observation_wrappers: given the whole wrapped environment, the usual chains to train with, likeliest first
     :param step_rate: a ``venv``'s true steps per second, where ``render_fps`` is not that
     :param render: given the whole wrapped environment, draws a frame where its own ``render()`` will not do
+    :param release: frees what a copy has drawn with
+    :param focus: lets an environment draw again after a copy has
     :param frame_hooks: ``frame_hooks(env, capture)``: attributes that make a step call ``capture()`` at each frame
     :param skip_frames: keeps the next step from drawing frames of its own
     :param stop_drawing: given a whole wrapped environment that is never drawn, spares it the work that frames need
@@ -64,6 +66,8 @@ class Preset:
     observation_wrappers: Callable[[Any], Sequence[Sequence[type]]] = lambda env: ()
     step_rate: Callable[[Any], float | None] = lambda venv: None
     render: Callable[[Any], Any] | None = None
+    release: Callable[[Any], None] = lambda env: None
+    focus: Callable[[Any], None] = lambda env: None
     frame_hooks: Callable[[Any, Callable[[], None]], dict[str, Any]] = lambda env, capture: {}
     skip_frames: Callable[[Any], None] = lambda env: None
     stop_drawing: Callable[[Any], None] = lambda env: None

@@ -116,7 +116,7 @@ def _failures(summary: Summary, first: Clip) -> Finding:
         f"{count} {wording.get(each, ('was ' if count == 1 else 'were ') + each)}"
         for each, count in verdicts.items()
     )
-    text = f"Of {counted(len(summary.clips), 'bad episode')} that were searched, {tally}."
+    text = f"Of {counted(len(summary.clips), 'bad episode')} shown, {tally}."
     if first.failure and first.failure.rescue and first.reason:
         text += f" In {first.place}, the last chance was at step {first.step}: {first.reason.alternative}."
     return Finding("Where it went wrong", text)

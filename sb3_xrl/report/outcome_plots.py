@@ -86,13 +86,13 @@ def _draw_returns(outcomes: Mapping[str, Outcomes], ax: Axes) -> None:
     for row, each in enumerate(outcomes.values()):
         heights = row + np.random.default_rng(0).uniform(-0.25, 0.25, len(each.returns))
         failed = np.zeros(len(heights), bool) if each.failed is None else each.failed
-        for name, chosen, look in (
-            ("an episode", ~failed, {"marker": "o", "color": style.FAINT}),
-            ("one that failed", failed, {"marker": "x", "color": style.ALARM}),
+        for name, chosen, marker, colour in (
+            ("an episode", ~failed, "o", style.FAINT),
+            ("one that failed", failed, "x", style.ALARM),
         ):
             if chosen.any():
                 (keys[name],) = ax.plot(
-                    each.returns[chosen], heights[chosen], linestyle="", markersize=4, alpha=0.7, **look
+                    each.returns[chosen], heights[chosen], marker, markersize=4, alpha=0.7, color=colour
                 )
         margin = each.return_margin if np.isfinite(each.return_margin) else None
         keys["mean, with its 95% interval"] = ax.errorbar(

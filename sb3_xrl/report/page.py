@@ -96,7 +96,7 @@ def _render(results: Results, title: str) -> str:
 
 def _with_parts(results: list[Any]) -> list[Any]:
     """A summary's outcomes and a comparison's clips get cards of their own."""
-    has_outcomes, whole = any(isinstance(result, Outcomes) for result in results), []
+    has_outcomes, whole = any(isinstance(result, Outcomes) for result in results), list[Any]()
     for result in results:
         if isinstance(result, Summary) and result.outcomes is not None and not has_outcomes:
             whole.append(result.outcomes)

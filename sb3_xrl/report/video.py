@@ -28,7 +28,8 @@ class _Video:
         self._pairs: list[SideBySide | None] = [SideBySide(alone)] if alone else []
         for index, clip in enumerate(clips):
             heading = f"Clip {index + 1} of {len(clips)}: " if len(clips) > 1 else ""
-            self._pairs.append(clip.counterfactual and SideBySide(clip.counterfactual, heading, clip.finding))
+            drawn = clip.counterfactual
+            self._pairs.append(None if drawn is None else SideBySide(drawn, heading, clip.finding))
         self._size = np.max([part.size for part in (self._screen, *self._pairs) if part], axis=0).tolist()
 
     def __len__(self) -> int:
@@ -37,10 +38,9 @@ class _Video:
     def frames(self, indices: Iterable[int]) -> Iterator[np.ndarray]:
         width, height = self._size
         for index in indices:
-            pair = self._pairs[index]
-            for part in filter(
-                None, [self._screen and self._screen.frames(index), pair and pair.frames(self.fps)]
-            ):
+            parts = [] if self._screen is None else [self._screen.frames(index)]
+            parts += [pair.frames(self.fps)] if (pair := self._pairs[index]) else []
+            for part in parts:
                 page = np.full((height, width, 3), 255, np.uint8)
                 for frame in part:
                     page[: frame.shape[0], : frame.shape[1]] = frame
@@ -70,7 +70,7 @@ def write_video(
         case Comparison():
             video = _Video([clip for pair in result.pairs for clip in pair.summary.clips])
         case Summary() | Clip():
-            video = _Video(getattr(result, "clips", (result,)))
+            video = _Video(result.clips if isinstance(result, Summary) else [result])
         case WhatIf(counterfactual=None):
             raise ValueError("There are no frames to show. Call what_if() with frames=True.")
         case WhatIf() | Counterfactual():

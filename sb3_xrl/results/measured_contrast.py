@@ -9,6 +9,8 @@ from dataclasses import dataclass
 from sb3_xrl.results.decomposition import Contrast
 from sb3_xrl.results.wording import counted, listed, number, with_margin
 
+_PLURALS = {"terminates": "terminate", "fails": "fail", "ends poorly": "end poorly"}
+
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class MeasuredContrast(Contrast):
@@ -127,10 +129,10 @@ class MeasuredContrast(Contrast):
         if self.risks is None:
             return ""
         (own, risk), verb = self.risks, self.danger
-        verb += "" if self.horizon is None else f" within {counted(self.horizon, 'step')}"
+        within = "" if self.horizon is None else f" within {counted(self.horizon, 'step')}"
         if self.exact:
-            return f"With {other} the episode {verb if risk else f'no longer {verb}'}."
-        return f"With {other} the episode {verb} in {risk:.0%} of futures, against {own:.0%}."
+            return f"With {other} the episode {'' if risk else 'no longer '}{verb}{within}."
+        return f"With {other}, {risk:.0%} of futures {_PLURALS[verb]}{within}, against {own:.0%}."
 
     def _amounts(self, names: Iterable[str]) -> str:
         return listed(f"{name} ({self._amount(name)})" for name in names)

@@ -11,7 +11,7 @@ from sb3_xrl.results.base import Result, freeze_array, freeze_names
 from sb3_xrl.results.wording import counted, listed, number, with_margin
 
 _Z = 1.96
-_NAMED_SEEDS = 4
+_NAMED_SEEDS = 5
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -107,10 +107,11 @@ class Outcomes(Result):
         low, high = self.failure_interval
         if not self.failed.any():
             return f"It fails in none of them, which puts its rate of failure below {high:.0%}."
-        seeds = listed(map(str, self.seeds[self.failed]), _NAMED_SEEDS + 1)
+        seeds = self.seeds[self.failed]
+        named = f"{'among them' if len(seeds) > _NAMED_SEEDS else 'on'} seed{'s' * (len(seeds) > 1)}"
+        rate = f"{self.failure_rate:.0%}; {low:.0%} to {high:.0%}"
         return (
-            f"It fails in {self.failed.sum():,} of them ({self.failure_rate:.0%}; {low:.0%} to {high:.0%}): "
-            f"seed{'s' * int(self.failed.sum() > 1)} {seeds}."
+            f"It fails in {len(seeds):,} of them ({rate}), {named} {listed(map(str, seeds[:_NAMED_SEEDS]))}."
         )
 
     def __str__(self) -> str:

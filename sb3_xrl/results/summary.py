@@ -15,6 +15,7 @@ from sb3_xrl.results.failure import Failure
 from sb3_xrl.results.measured_contrast import MeasuredContrast
 from sb3_xrl.results.outcomes import Outcomes
 from sb3_xrl.results.what_if import Counterfactual, WhatIf
+from sb3_xrl.results.wording import counted
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -159,7 +160,8 @@ class Summary(Result):
         object.__setattr__(self, "notes", tuple(self.notes))
 
     def __str__(self) -> str:
-        heading = f"{len(self.clips)} clips from {self.n_states:,} states in {self.n_episodes:,} episodes"
+        watched = f"{self.n_states:,} states in {counted(self.n_episodes, 'episode')}"
+        heading = f"{counted(len(self.clips), 'clip')} from {watched}"
         lines = [
             f"  {clip.place}, step {clip.step}: {clip.action_name} (importance {clip.importance:.3g})"
             + (clip.finding and f"\n    {clip.finding}")

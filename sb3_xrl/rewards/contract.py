@@ -39,6 +39,11 @@ class Step(NamedTuple):
     info: dict[str, Any]
     env: gym.Env
 
+    @classmethod
+    def of(cls, obs: Any, action: Any, outcome: Sequence[Any], env: Any) -> Step:
+        """:param outcome: what the environment's ``step`` returned"""
+        return cls._make((obs, action, *outcome, env))
+
 
 @dataclass
 class SumHistory:

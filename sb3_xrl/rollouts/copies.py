@@ -15,6 +15,8 @@ from sb3_xrl.agents.episodes import STEP_LIMIT, fitted_inputs
 from sb3_xrl.agents.preprocessing import find_stage
 from sb3_xrl.agents.stepping import vectorized
 from sb3_xrl.agents.training_inputs import TrainingInputs
+from sb3_xrl.presets import preset_for
+from sb3_xrl.rendering.recorders import FrameRecorder
 from sb3_xrl.rewind.pool import EnvPool
 from sb3_xrl.rewind.rng import code_of, kept_global_random_state
 from sb3_xrl.rewind.scratch import ScratchSettings
@@ -23,6 +25,7 @@ from sb3_xrl.rollouts.actors import ModelActor
 from sb3_xrl.rollouts.engine import RolloutEngine
 from sb3_xrl.rollouts.input_check import check_inputs
 from sb3_xrl.rollouts.intervention import Intervention
+from sb3_xrl.utils.wrappers import layers
 
 
 class ModelCopies:
@@ -72,6 +75,28 @@ class ModelCopies:
         if (lane := episode % self.n_kinds) not in self._sources:
             self._sources[lane] = EnvSource.of(self._given, lane)
         return self._sources[lane]
+
+    @contextmanager
+    def to_draw(self, source: EnvSource | None, observing: bool) -> Iterator[FrameRecorder]:
+        """A new environment that does the work which frames need. The user's can draw afterwards as before."""
+        env = (
+            self.scratch._replace(is_drawn=True)
+            .applied_to(source or self.source)
+            .new(self.pool.slots["drawing"])
+        )
+        try:
+            yield FrameRecorder(env, observing)
+        finally:
+            (preset := preset_for(env)).release(env.unwrapped)
+            for layer in layers(self._given):
+                if isinstance(layer, gym.Env) and layer is layer.unwrapped:
+                    preset.focus(layer)
+
+    def draw_once(self) -> None:
+        """Raises if the environment cannot draw."""
+        with self.to_draw(None, False) as env:
+            env.reset(seed=0)
+            env.draw()
 
     def check_inputs(self) -> None:
         """Raise if the model is not shown what it was trained to see."""

@@ -185,7 +185,7 @@ class GymLanes:
                 parts = info.get(COMPONENTS_KEY, {})
                 paid += [parts.get(name, 0.0) for name in names]
             if terminated or truncated:
-                last = Step(batches.take(earlier, row), action, *outcome, envs[lane])
+                last = Step.of(batches.take(earlier, row), action, outcome, envs[lane])
                 has_failed = self._failure is not None and bool(self._failure(last))
                 self.endings[lane], self._due[lane] = (self.n_steps, bool(terminated), has_failed), False
             else:

@@ -1,5 +1,9 @@
 """MuJoCo's camera follows the body, unless the user chose one."""
 
+import ctypes.util
+import os
+import subprocess
+import sys
 from functools import partial
 
 import gymnasium as gym
@@ -52,3 +56,24 @@ def test_the_camera_follows_unless_one_is_chosen_and_is_put_back(arguments, foll
         own.render()
     )
     env.close()
+
+
+DRAWS = """
+import gymnasium as gym, numpy as np
+from stable_baselines3 import PPO
+from sb3_xrl import summarize
+
+env = gym.make("Hopper-v5", render_mode="rgb_array", width=48, height=48, max_episode_steps=3)
+env.reset(seed=0)
+before = env.render()
+model = PPO("MlpPolicy", env, seed=0)
+clip, again = (summarize(model, env, 1, 1, 0, 0, budget=200).clips[0] for _ in range(2))
+assert np.array_equal(env.render(), before)
+assert np.array_equal(clip.counterfactual.real.frames[0], clip.frames[0])
+assert np.array_equal(clip.frames, again.frames) and clip.frames.std() > 10
+"""
+
+
+@pytest.mark.skipif(not ctypes.util.find_library("OSMesa"), reason="needs OSMesa")
+def test_copies_that_draw_leave_the_users_environment_its_opengl_context():
+    subprocess.run([sys.executable, "-c", DRAWS], env=os.environ | {"MUJOCO_GL": "osmesa"}, check=True)

@@ -151,8 +151,13 @@ def test_intervals_hold_the_true_return_and_rate_of_failure():
         )
     model = table_model(mine(), LOGITS)
     found = [evaluate(model, mine(), 40, seed, lambda step: step.terminated) for seed in range(0, 1_600, 40)]
-    assert np.mean([abs(each.component_means[1] - value.mean()) <= each.component_margin[1] for each in found]) >= 0.9
-    assert np.mean([each.failure_rate for each in found]) == pytest.approx(risk.mean(), abs=3 * 0.5 / 1_600**0.5)
+    assert (
+        np.mean([abs(each.component_means[1] - value.mean()) <= each.component_margin[1] for each in found])
+        >= 0.9
+    )
+    assert np.mean([each.failure_rate for each in found]) == pytest.approx(
+        risk.mean(), abs=3 * 0.5 / 1_600**0.5
+    )
 
 
 @given(st.integers(1, 60), st.data())
