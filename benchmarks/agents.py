@@ -5,7 +5,6 @@ They are the RL Baselines3 Zoo's, from DLR-RM/rl-trained-agents.
 """
 
 import math
-import pickle
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -14,6 +13,7 @@ import gymnasium as gym
 import numpy as np
 
 from sb3_xrl import RDDQN, load_model
+from sb3_xrl.agents.loading import load_vecnormalize
 from sb3_xrl.cli.demo import make_roads, train_driver
 
 PUBLISHED = (
@@ -45,7 +45,7 @@ def load_agent(folder, name):
             train_driver()[0].save(DRIVER)
         return Agent(RDDQN.load(DRIVER), make_roads().single_env)
     statistics = Path(folder, name, "vecnormalize.pkl")
-    normalizer = pickle.loads(statistics.read_bytes()) if statistics.exists() else None
+    normalizer = load_vecnormalize(statistics) if statistics.exists() else None
     model = load_model(
         Path(folder, name, "model.zip"), vecnormalize=(normalizer and statistics) or False, device="cpu"
     )

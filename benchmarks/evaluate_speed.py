@@ -4,7 +4,7 @@ python benchmarks/evaluate_speed.py AGENTS [names ...]
 """
 
 import argparse
-import copy
+import pickle
 import time
 import warnings
 
@@ -31,7 +31,7 @@ class SeedsInTurn(gym.Wrapper):
 def by_sb3(agent, env, n_episodes):
     venv = DummyVecEnv([lambda: SeedsInTurn(env)])
     if agent.normalizer is not None:
-        inner, venv = venv, copy.deepcopy(agent.normalizer)
+        inner, venv = venv, pickle.loads(pickle.dumps(agent.normalizer))
         venv.set_venv(inner)
         venv.training = venv.norm_reward = False
     return evaluate_policy(agent.model, venv, n_episodes, return_episode_rewards=True)[0]
