@@ -117,7 +117,7 @@ class StuckDetector:
         is_sure = self._has_stood_still or self._has_given_up
         note = (
             f"The agent {'is' if is_sure else 'may be'} stuck in {where} {number} from step {start:,}: it sees the "
-            "same things over and over, and earns nothing, until the episode is cut off."
+            "same things over and over, to no gain, until the episode is cut off."
         )
         if not is_sure:
             note += " That is no fault if its task is only to last."

@@ -27,7 +27,7 @@ class Danger(NamedTuple):
     """What counts as a future's going badly.
 
     :param verb: "terminates", "fails" or "ends poorly"
-    :param within: it counts only up to this many steps
+    :param within: an end counts only up to this many steps; a failure at the time limit always does
     :param poor_return: for "ends poorly", the most that such a future earns, undiscounted
     """
 
@@ -38,9 +38,8 @@ class Danger(NamedTuple):
     def befalls(self, row: np.ndarray) -> bool:
         if self.poor_return is not None:
             return bool(row[EARNED] <= self.poor_return)
-        return bool(
-            row[FAILED if self.verb == "fails" else TERMINATED] and row[LENGTH] <= (self.within or math.inf)
-        )
+        is_in_time = row[LENGTH] <= (self.within or math.inf) or not row[TERMINATED]
+        return bool(row[FAILED if self.verb == "fails" else TERMINATED] and is_in_time)
 
 
 class Request(NamedTuple):
@@ -210,7 +209,8 @@ class Futures:
         compared = (n_compared or np.count_nonzero(available & (counts >= LEAST_SAMPLES))) * (
             n_components + (n_components > 1)
         )
-        space, own_risk, horizon = brancher.space, self.risk(None), self.danger.within or self.horizon
+        space, own_risk = brancher.space, self.risk(None)
+        horizon = min(filter(None, [self.danger.within, self.horizon]), default=None)
         return WhatIf(
             action=space.label(fork.action),
             action_names=tuple(each.name for each in alternatives),

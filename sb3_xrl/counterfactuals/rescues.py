@@ -1,7 +1,8 @@
 """Searching a bad episode for the last step at which another action would have saved it.
 
 The search goes back from the end in growing strides until something helps, and then halves the gap. So it tries
-about as many steps as the logarithm of the episode's length.
+about as many steps as the logarithm of the episode's length. Under chance a quick look may miss a rescue, so the
+steps on which the verdict rests get a second, closer one.
 """
 
 from __future__ import annotations
@@ -16,10 +17,11 @@ from sb3_xrl.counterfactuals.branching import Brancher, Fork
 from sb3_xrl.counterfactuals.futures import Danger, Futures
 from sb3_xrl.counterfactuals.key_states import longer_hold
 from sb3_xrl.results import Failure, WhatIf
+from sb3_xrl.rewards.contract import is_no_success
 
 _STRIDE = 4
-_OWN_FUTURES, _SCREENS, _FINALISTS = 8, (2, 4), 3
-_CONFIRMING, _MOST_CONFIRMING, _MOST_CLAIMS = 16, 48, 3
+_OWN_FUTURES, _FINALISTS = 8, 3
+_CONFIRMING, _MOST_CLAIMS = (16, 48, 128), 3
 # A rescue leaves at most this share of the agent's own risk.
 _LEFT = 0.6
 # Where nothing has helped, so many more steps are tried, in the widest gaps.
@@ -27,6 +29,22 @@ _FURTHER_STEPS = 8
 _FEW_ACTIONS = 8
 # A failure that comes later than the real one by as long as the discount takes to fall to this is another failure.
 _LATER, _LEAST_LATER = 0.05, 100
+
+
+class _Look(NamedTuple):
+    """How closely a step is screened.
+
+    :param rounds: in how many of the agent's bad futures all alternatives are tried, and then the finalists
+    :param left: the share of those that a rescue may leave bad
+    """
+
+    stream: int
+    own_futures: int
+    rounds: tuple[int, int]
+    left: float
+
+
+_QUICK, _CLOSE = _Look(1, _OWN_FUTURES, (2, 4), 0.25), _Look(3, 32, (5, 12), 0.7)
 
 
 class Found(NamedTuple):
@@ -56,22 +74,28 @@ class RescueSearch:
         self._length, self._alternatives = len(rewards), alternatives_in(brancher.space)
         self._risk: dict[int, float] = {}
         self._rescues: dict[int, Alternative | None] = {}
-        self._longest_hold, self._is_sampled = 0, False
+        # Steps whose quick look chance may have misled; and of them, those that gave a sign of it.
+        self._unsure: set[int] = set()
+        self._doubtful: set[int] = set()
+        self._longest_hold = 0
 
     def run(self, budget: float) -> Found:
         brancher, end, n_claims = self._brancher, self._brancher.n_steps + budget, 0
-        further = iter(range(_FURTHER_STEPS))
+        further, second_looks = iter(range(_FURTHER_STEPS)), iter(range(_MOST_CLAIMS))
         while n_claims < _MOST_CLAIMS:
             last = max((step for step, rescue in self._rescues.items() if rescue), default=None)
-            step = self._step_to_try(last, further) if brancher.n_steps < end or not self._rescues else None
-            if step is not None:
-                self._rescues[step] = self._screen(step)
+            can_go_on = brancher.n_steps < end or not self._rescues
+            if can_go_on and (step := self._step_to_try(last, further)) is not None:
+                self._rescues[step] = self._screen(step, _QUICK)
+            elif can_go_on and (step := self._step_to_try_again(last, second_looks)) is not None:
+                self._rescues[step] = self._screen(step, _CLOSE)
             elif last is None:
                 break
             elif found := self._confirm(last):
                 return found
             else:
                 self._rescues[last], n_claims = None, n_claims + 1
+                self._unsure.discard(last)
         return self._unsaved()
 
     def _step_to_try(self, last: int | None, further: Any) -> int | None:
@@ -87,11 +111,17 @@ class RescueSearch:
             return sum(rising[-1] if rising else max(gaps, key=lambda gap: gap[1] - gap[0])) // 2
         return None
 
+    def _step_to_try_again(self, last: int | None, second_looks: Any) -> int | None:
+        if last is not None:
+            return last + 1 if last + 1 in self._unsure else None
+        doubtful = self._doubtful & self._unsure
+        return max(doubtful) if doubtful and next(second_looks, None) is not None else None
+
     def _futures(self, step: int, stream: int) -> Futures:
         poor, gamma = self._failure.poor_return, self._brancher.gamma
         if poor is not None:
             danger = Danger("ends poorly", poor_return=poor - float(self._rewards[:step].sum(dtype=float)))
-        elif gamma == 1:
+        elif gamma == 1 or self._brancher.failure is is_no_success:  # only success avoids that
             danger = Danger("fails")
         else:
             later = max(math.ceil(math.log(_LATER, gamma)) if gamma else 0, _LEAST_LATER)
@@ -101,23 +131,25 @@ class RescueSearch:
 
     def _own_risk(self, futures: Futures, count: int) -> float:
         futures.play([], range(count if futures.is_sampled else 1))
-        self._is_sampled |= futures.is_sampled
         self._risk[futures.fork.state.step] = risk = futures.risk(None)
         return risk
 
-    def _screen(self, step: int) -> Alternative | None:
+    def _screen(self, step: int, look: _Look) -> Alternative | None:
         """The alternative that best gets through the futures in which the agent does not, if any does."""
-        futures = self._futures(step, 1)
+        futures = self._futures(step, look.stream)
         candidates = futures.offered(
             each.held(hold) for hold in self._holds(step) for each in self._alternatives
         )
         self._longest_hold = max([self._longest_hold, *(each.hold for each in candidates)])
         futures.probe(candidates[-1:])
-        self._own_risk(futures, _OWN_FUTURES)
-        bad = futures.bad_numbers()[: _SCREENS[-1]]
+        self._own_risk(futures, look.own_futures)
+        (self._unsure.add if futures.is_sampled and look is _QUICK else self._unsure.discard)(step)
+        bad = futures.bad_numbers()[: look.rounds[-1]]
+        if len(bad) < look.rounds[0]:
+            self._doubtful.add(step)
         if not bad or not candidates:
             return None
-        for count, kept in zip(_SCREENS, (_FINALISTS, 1), strict=True):
+        for count, kept in zip(look.rounds, (_FINALISTS, 1), strict=True):
             futures.play(candidates, bad[:count])
             risks = {each: futures.risk(each, bad[:count]) for each in candidates}
             candidates = sorted(
@@ -125,7 +157,8 @@ class RescueSearch:
             )[:kept]
             if not candidates:
                 return None
-        return candidates[0] if risks[candidates[0]] <= 0.25 else None
+            self._doubtful.add(step)
+        return candidates[0] if risks[candidates[0]] <= look.left else None
 
     def _holds(self, step: int) -> list[int]:
         if self._hold is not None:
@@ -147,11 +180,12 @@ class RescueSearch:
         assert rescue is not None
         futures.measures_returns = True
         futures.probe([rescue])
-        for count in (_CONFIRMING, _MOST_CONFIRMING):
+        for count in _CONFIRMING:
             futures.play([rescue], range(count if futures.is_sampled else 1))
-            if futures.risk(rescue) > _LEFT * self._own_risk(futures, count):
+            own, left = self._own_risk(futures, count), futures.risk(rescue)
+            if left > (_LEFT + futures.is_sampled / math.sqrt(count)) * own:
                 return None
-            if futures.result([rescue], _MOST_CLAIMS).why_not(0).risks is not None:
+            if left <= _LEFT * own and futures.result([rescue], _MOST_CLAIMS).why_not(0).risks is not None:
                 break
         else:
             return None
@@ -172,7 +206,7 @@ class RescueSearch:
         ]:
             futures = self._futures(step, 0)
             futures.probe([])
-            if self._own_risk(futures, 2 * _CONFIRMING) < 0.5:
+            if self._own_risk(futures, _CLOSE.own_futures) < 0.5:
                 verdict = {"verdict": "bad luck", "lucky_step": step}
                 break
         futures = self._futures(self._failure.step, 2)

@@ -209,14 +209,14 @@ class _Disagreements:
                 stack.enter_context(side.brancher.opened())
                 side.brancher.advance = lambda _: bar.update(min(search.n_steps, budget) - bar.n)
             episodes = [one.brancher.episode(int(seed), number) for number, seed in enumerate(old.seeds)]
-            found = search.run(episodes, new.returns - old.returns, budget)
+            found = search.run(episodes, old, new, budget)
             self._n_steps = search.n_steps
             self._clips = [self._clip(each) for each in found]
         if not found:
             looked_at = counted(search.n_looked_at, "state")
             self._notes.append(
                 f"They act differently in {search.n_disagreeing:,} of the {looked_at} that were looked at, but in none "
-                "was that shown to matter."
+                f"was that shown to matter{' before the budget ran out' * (self._n_steps >= budget)}."
                 if search.n_disagreeing
                 else f"They act alike in all {looked_at} that were looked at."
             )
@@ -237,4 +237,4 @@ class _Disagreements:
                 brancher, found.fork, found.alternative, contrast, observing
             )
         clip = Clip(episode=found.number, importance=0.0, what_if=what_if, agent=found.side.name, **fields)
-        return clip.ranked_by(found.size)
+        return clip.ranked_by(abs(float(what_if.total_difference[0])))

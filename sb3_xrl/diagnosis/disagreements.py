@@ -18,15 +18,18 @@ from sb3_xrl.counterfactuals.alternatives import FOR_GOOD, Alternative
 from sb3_xrl.counterfactuals.branching import Brancher, Fork
 from sb3_xrl.counterfactuals.episodes import Episode
 from sb3_xrl.counterfactuals.futures import Futures
-from sb3_xrl.results import WhatIf
+from sb3_xrl.results import Outcomes, WhatIf
 from sb3_xrl.rewind.record import digest
 
-_SEARCH_FUTURES, _CONFIRMING = 4, 16
+# The second number of futures is played where the first leaves the effect in doubt.
+_SEARCH_FUTURES, _CONFIRMING = (4, 12), (16, 64)
 # Continuous actions disagree beyond this share of their range.
 _ALIKE = 1e-4
 # An effect is harmless below these shares of a usual return, and of the largest effect.
 _OF_A_RETURN, _OF_THE_LARGEST = 0.001, 0.05
 _SEARCHES_PER_CLIP = 4
+# A failure weighs this share of a usual return more, so that it matters even where it costs no reward.
+_FAILURE = 0.01
 
 
 class Side(NamedTuple):
@@ -38,17 +41,17 @@ class Side(NamedTuple):
 
 
 class Disagreement(NamedTuple):
-    """A state that matters, with the rival's alternative and its measured effect."""
+    """A state that matters, with the rival's alternative and its measured effect.
+
+    :param size: that effect on the return, with the weight of failures
+    """
 
     side: Side
     number: int
     fork: Fork
     alternative: Alternative
     what_if: WhatIf
-
-    @property
-    def size(self) -> float:
-        return abs(float(self.what_if.total_difference[0]))
+    size: float
 
 
 @dataclass
@@ -74,7 +77,7 @@ class DisagreementSearch:
     """:param scale: the size of a usual return"""
 
     def __init__(self, sides: tuple[Side, Side], k: int, scale: float) -> None:
-        self._sides, self._k, self._scale = sides, k, scale
+        self._sides, self._k, self._scale = sides, k, scale or 1.0
         self._found: list[Disagreement] = []
         self._seen: set[bytes] = set()
         self._order = itertools.count()
@@ -86,11 +89,11 @@ class DisagreementSearch:
     def n_steps(self) -> int:
         return sum(side.brancher.n_steps for side in self._sides)
 
-    def run(self, episodes: list[Episode], gaps: np.ndarray, budget: float) -> list[Disagreement]:
-        """The largest, largest first.
-
-        :param gaps: the second agent's return less the first's, in each episode
-        """
+    def run(self, episodes: list[Episode], old: Outcomes, new: Outcomes, budget: float) -> list[Disagreement]:
+        """The largest, largest first. The outcomes are each agent's in these episodes."""
+        gaps = new.returns - old.returns
+        if old.failed is not None and new.failed is not None:
+            gaps = gaps - _FAILURE * self._scale * (new.failed.astype(float) - old.failed)
         for number, gap in enumerate(gaps.tolist()):
             # The one that did worse comes first, whichever it is.
             for side in self._sides[:: -1 if gap < 0 else 1]:
@@ -167,26 +170,37 @@ class DisagreementSearch:
 
     def _effect(self, course: _Course, index: int) -> float:
         if index not in course.effects:
-            futures, takeover = self._futures(course, index, FOR_GOOD, 1, _SEARCH_FUTURES)
+            futures, takeover = self._futures(course, index, FOR_GOOD, 1)
+            for count in _SEARCH_FUTURES:
+                futures.play([takeover], range(count if futures.is_sampled else 1))
+                totals = futures.totals(takeover)
+                if totals.std() <= abs(totals.mean()) / 2:
+                    break
             course.is_sampled |= futures.is_sampled
-            course.effects[index] = float(futures.mean(takeover).sum())
+            course.effects[index] = self._weighed(futures, takeover)
         return course.effects[index]
 
-    def _measured(self, course: _Course, index: int, hold: int) -> Disagreement | None:
-        futures, alternative = self._futures(course, index, hold, 0, _CONFIRMING)
-        found = Disagreement(
-            course.side, course.number, futures.fork, alternative, futures.result([alternative], self._k)
-        )
-        return found if found.what_if.total_clear[0] and found.size > _OF_A_RETURN * self._scale else None
+    def _weighed(self, futures: Futures, alternative: Alternative) -> float:
+        risk = futures.risk(None) - futures.risk(alternative) if futures.brancher.failure else 0.0
+        return float(futures.mean(alternative).sum()) - _FAILURE * self._scale * risk
 
-    def _futures(
-        self, course: _Course, index: int, hold: int, stream: int, count: int
-    ) -> tuple[Futures, Alternative]:
+    def _measured(self, course: _Course, index: int, hold: int) -> Disagreement | None:
+        futures, alternative = self._futures(course, index, hold, 0)
+        for count in _CONFIRMING:
+            futures.play([alternative], range(count if futures.is_sampled else 1))
+            found, size = futures.result([alternative], self._k), abs(self._weighed(futures, alternative))
+            is_clear = found.total_clear[0] or (futures.brancher.failure and found.why_not(0).risks)
+            if is_clear and size > _OF_A_RETURN * self._scale:
+                return Disagreement(course.side, course.number, futures.fork, alternative, found, size)
+            if size <= found.total_margin[0] / 2:
+                break
+        return None
+
+    def _futures(self, course: _Course, index: int, hold: int, stream: int) -> tuple[Futures, Alternative]:
         side = course.side
         (fork,) = side.brancher.forks(course.episode, [course.steps[index]])
         name = side.rival if hold > 1 else f'{side.rival}\'s "{side.brancher.space.label(fork.rival_action)}"'
         alternative = Alternative.fixed(name, fork.rival_action)._replace(hold=hold, by_rival=True)
         futures = Futures(side.brancher, fork, stream)
         futures.probe([alternative])
-        futures.play([alternative], range(count if futures.is_sampled else 1))
         return futures, alternative

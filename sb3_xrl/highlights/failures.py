@@ -11,7 +11,7 @@ from sb3_xrl.highlights.clips import ClipBuilder
 from sb3_xrl.highlights.offline import OfflineScores
 from sb3_xrl.highlights.selection import Place
 from sb3_xrl.results import Clip, Failure, Outcomes
-from sb3_xrl.results.failure import FAILS, POOR, STUCK
+from sb3_xrl.results.failure import FAILS, LEAST_GAIN, POOR, STUCK, USUAL
 from sb3_xrl.results.wording import counted
 
 # With frames, a clip runs on to the failure if that comes within so many steps.
@@ -39,9 +39,9 @@ def bad_episodes(
         earned, last = float(returns[episode]), int(outcomes.lengths[episode]) - 1
         has_failed = outcomes.failed is not None and outcomes.failed[episode]
         # Halfway to the usual return; where that is no better, any real gain.
-        poor = earned + max((usual - earned) / 2, 0.01 * abs(earned), 1e-6)
+        poor = earned + max((usual - earned) / 2, 0.01 * abs(earned), LEAST_GAIN)
         return Failure(
-            kind=STUCK if episode in stuck else FAILS if has_failed else POOR,
+            kind=STUCK if episode in stuck else FAILS if has_failed else POOR if np.ptp(returns) else USUAL,
             step=min(stuck.get(episode, last), last),
             episode_return=earned,
             poor_return=None if has_failed else float(poor),

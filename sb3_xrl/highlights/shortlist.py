@@ -69,13 +69,17 @@ class Shortlist:
         random = self._new_looks(self._rng.permutation(len(self._places)))
         rest = (int(row) for row in range(len(self._places)) if self._untried[row])
         sources = [proposed, self._similar(), random, self._adjacent(), self._similar(), self._doubtful()]
-        turns, cost, count = itertools.cycle(sources), 0.0, 1
+        turns, once, count = itertools.cycle(sources), 0, 1
         while rows := [
             row for _ in range(count) if (row := self._take(next(turns), random, rest)) is not None
         ]:
             self._try(list(dict.fromkeys(rows)))
+            if not self._n_tries:  # the first state also pays for verifying the way back to it
+                futures, tried = self._futures[rows[0]]
+                first = (len(tried) + 1) * brancher.likely_steps(futures.fork)
+                once = max(brancher.n_steps - start - first, 0)
             self._n_tries += len(rows)
-            cost = (brancher.n_steps - start) / self._n_tries
+            cost = (brancher.n_steps - start - once) / self._n_tries
             is_discrete = brancher.space.is_discrete
             whole = (
                 cost

@@ -9,15 +9,11 @@ import gymnasium as gym
 import numpy as np
 
 from sb3_xrl.presets import preset_for
-from sb3_xrl.rewards.contract import Step
+from sb3_xrl.rewards.contract import Step, is_no_success
 from sb3_xrl.rewind.simulation import copy_data
 
 Failure = Callable[[Step], Any]
 VERDICTS_KEY = "sb3_xrl_verdicts"
-
-
-def is_no_success(step: Step) -> bool:
-    return not step.info.get("is_success", False)
 
 
 class FailureRules(NamedTuple):

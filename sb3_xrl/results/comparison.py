@@ -12,6 +12,9 @@ from sb3_xrl.results.outcomes import Outcomes
 from sb3_xrl.results.summary import Summary
 from sb3_xrl.results.wording import counted, listed, number, with_margin
 
+# Fewer tosses of a coin all fall alike more than once in 20 times.
+_LEAST_ALIKE = 6
+
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Comparison(Result):
@@ -90,6 +93,8 @@ class Comparison(Result):
         if self.total_clear:
             gap = f"{with_margin(abs(total), self.total_margin)} {'more' if total > 0 else 'less'}"
             text = f'On {seeds}, "{second}" earns {gap} than "{first}" in an episode: {means}.'
+            if not self.total_margin and len(old.returns) < _LEAST_ALIKE:
+                text += " So few seeds may agree by luck."
         elif np.array_equal(old.returns, new.returns):
             text = f'"{second}" and "{first}" earn the same on each of {seeds}: {number(old.mean_return)} on average.'
         else:
@@ -120,6 +125,7 @@ class Comparison(Result):
             return ""
         if not (old.failure_rate or new.failure_rate):
             return "Neither fails."
-        is_doubtful = 0 < abs(self.failure_difference) <= self.failure_margin
+        margin = self.failure_margin or float(len(old.returns) < _LEAST_ALIKE)
+        is_doubtful = 0 < abs(self.failure_difference) <= margin
         doubt = ", a difference that may be luck" * is_doubtful
         return f'"{self.names[1]}" fails in {new.failure_rate:.0%} of episodes, against {old.failure_rate:.0%}{doubt}.'

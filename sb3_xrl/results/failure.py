@@ -8,14 +8,17 @@ from dataclasses import dataclass, field
 from sb3_xrl.results import files
 from sb3_xrl.results.wording import counted, number
 
-FAILS, STUCK, POOR = "fails", "gets stuck", "ends poorly"
+FAILS, STUCK, POOR, USUAL = "fails", "gets stuck", "ends poorly", "ends as all do"
+
+# Of a return: less is rounding.
+LEAST_GAIN = 1e-6
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Failure(files.Storable):
     """One bad episode.
 
-    :param kind: it "fails", "gets stuck", or where failure is not defined "ends poorly"
+    :param kind: it "fails", "gets stuck", or where failure is not defined "ends poorly" or "ends as all do"
     :param step: the step with which it ended, or from which it was stuck
     :param poor_return: unless it fails, the return up to which a future counts as no better
     :param verdict: "avoidable", "bad luck", "nothing helps" or "unmeasured"
@@ -41,15 +44,15 @@ class Failure(files.Storable):
             FAILS: f"The episode fails at step {self.step:,}.",
             STUCK: f"The agent is stuck from step {self.step:,}.",
             POOR: f"With a return of {number(self.episode_return)}, this is among the worst episodes.",
+            USUAL: f"Like every other episode, it earns {number(self.episode_return)}.",
         }[self.kind]
-        bad = "fails" if self.poor_return is None else f"earns {number(self.poor_return)} or less"
+        bad, helped = "fails", "got it out" if self.kind == STUCK else "avoided that"
+        if self.poor_return is not None:
+            is_any_gain = self.poor_return - self.episode_return < 2 * LEAST_GAIN
+            bad = "earns no more" if is_any_gain else f"earns {number(self.poor_return)} or less"
+            helped = "raised its return" + f" above {number(self.poor_return)}" * (not is_any_gain)
         if self.verdict == "avoidable":
-            lifted = (
-                ""
-                if self.poor_return is None
-                else f", and lifted its return above {number(self.poor_return)}"
-            )
-            return f"{happened} Step {key_step:,} is the last at which an action that was tried avoided that{lifted}."
+            return f"{happened} Step {key_step:,} is the last at which an action that was tried {helped}."
         if self.lucky_step is not None:
             return (
                 f"{happened} That was bad luck: from step {self.lucky_step:,} it {bad} in only "

@@ -94,6 +94,11 @@ class MeasuredContrast(Contrast):
         if self.exact:
             return "Measured by replay, exactly."
         noise = ", and with a little action noise, as the system is chaotic" if self.action_noise else ""
+        if self.total_margin == 0:
+            return (
+                f"All {counted(self.n_futures, 'future')} gave the same difference; an event with a chance below "
+                f"{number(300 / self.n_futures)}% may have been missed."
+            )
         return f"Measured over {counted(self.n_futures, 'future')}, with 95% intervals{noise}."
 
     def __str__(self) -> str:
@@ -120,6 +125,7 @@ class MeasuredContrast(Contrast):
         luck = ", which among so many comparisons may be luck" * (abs(total) > self.total_margin)
         amount = "" if self.exact else f" ({with_margin(total, self.total_margin, '+')}{luck})"
         if not self.clear:
+            amount = " in return" * bool(self.risks) + amount
             return f"Choosing {own} over {other} made no measurable difference{amount}."
         sides = {"gains on": self._amounts(self._gains), "loses on": self._amounts(self._losses)}
         trade = " and ".join(f"{verb} {amounts}" for verb, amounts in sides.items() if amounts)

@@ -101,18 +101,22 @@ class Outcomes(Result):
         """How often it fails; or where failure is not defined, which episodes are the worst."""
         count = len(self.returns)
         if self.failed is None or self.failure_interval is None:
+            if count > 1 and not np.ptp(self.returns):
+                return "Every episode earns the same."
             worst = np.argsort(self.returns, kind="stable")[: max(min(count // 2, 3), 1)]
             named = listed(f"{number(self.returns[index])} (seed {self.seeds[index]})" for index in worst)
             return f"Its worst {'episodes earn' if len(worst) > 1 else 'episode earns'} {named}."
         low, high = self.failure_interval
+        n_cut = int(np.sum(np.equal(self.endings, "cut") & ~self.failed))
+        cut = f" Another {n_cut:,} did not get to end, so the true rate may be higher." * bool(n_cut)
+        if n_cut and not self.failed.any():
+            return f"It fails in none of them, but {n_cut:,} did not get to end."
         if not self.failed.any():
             return f"It fails in none of them, which puts its rate of failure below {high:.0%}."
         seeds = self.seeds[self.failed]
         named = f"{'among them' if len(seeds) > _NAMED_SEEDS else 'on'} seed{'s' * (len(seeds) > 1)}"
         rate = f"{self.failure_rate:.0%}; {low:.0%} to {high:.0%}"
-        return (
-            f"It fails in {len(seeds):,} of them ({rate}), {named} {listed(map(str, seeds[:_NAMED_SEEDS]))}."
-        )
+        return f"It fails in {len(seeds):,} of them ({rate}), {named} {listed(map(str, seeds[:_NAMED_SEEDS]))}.{cut}"
 
     def __str__(self) -> str:
         common = [

@@ -92,6 +92,11 @@ def check_sum(
     return gap
 
 
+def is_no_success(step: Step) -> bool:
+    """The rule for failure in an environment that reports ``is_success``."""
+    return not step.info.get("is_success", False)
+
+
 def read_components(
     info: Mapping[str, Any], names: Sequence[str], reward: float, history: SumHistory | None = None
 ) -> list[float]:

@@ -88,7 +88,7 @@ class RolloutEngine:
         )
         raise ValueError(
             f"An episode was still running after max_steps={self.max_steps} steps, and a return that is cut off "
-            "would be wrong. Give the environment a time limit, or pass a larger max_steps."
+            "would be wrong. Give the environment a time limit, or pass a larger max_steps where the call takes one."
         )
 
     def play(

@@ -215,3 +215,34 @@ def test_the_callback_logs_outcomes_and_shows_what_changed(tmp_path):
         "highlights_return/gold": [first.component_means[0], second.component_means[0]],
     }.items():
         assert log[key][np.isfinite(log[key])] == pytest.approx(values)
+
+
+class Trap(Tolls):
+    """Action 1 at place 5 is a failure, with this chance and cost."""
+
+    def __init__(self, chance, cost):
+        super().__init__({})
+        self.chance, self.cost = chance, cost
+
+    def step(self, action):
+        is_trapped = self.place == 5 and action == 1 and self.np_random.random() < self.chance
+        observation, _, _, truncated, _ = super().step(action)
+        parts = {"wage": 0.0, "toll": -self.cost * is_trapped}
+        return observation, parts["toll"], bool(is_trapped), truncated, {"reward_components": parts}
+
+
+@pytest.mark.parametrize(("chance", "cost"), [(1, 0), (0.4, 10)])
+def test_a_disagreement_is_found_that_costs_only_a_failure_or_only_sometimes(chance, cost):
+    models = [taking_1_at(), taking_1_at(3, 4, 5, 6)]
+    change = compare(models, Trap(chance, cost), 20, failure=lambda step: step.terminated, frames=False)
+    (clip,) = [clip for clip in change.summary.clips if clip.what_if.hold == 1]
+    assert clip.step == 5
+    assert max(clip.reason.risks) == pytest.approx(chance, abs=0.3)
+
+
+def test_few_seeds_that_agree_are_not_called_certain():
+    change = compare(
+        [taking_1_at(), taking_1_at(5)], Trap(1, 1), 2, 0, lambda step: step.terminated, budget=0
+    )
+    assert "So few seeds may agree by luck." in str(change)
+    assert "a difference that may be luck" in str(change)

@@ -180,3 +180,57 @@ def test_failures_are_shown_unmeasured_where_they_cannot_be_searched():
     assert "unmeasured" in summary.notes[0]
     with pytest.raises(ValueError, match="use summarize"):
         HighlightsRecorder(Corridor(), model, method="failures")
+
+
+class Gamble(Cliff):
+    """Step 7 alone decides the end, and by chance."""
+
+    def __init__(self, risks):
+        super().__init__(length=20)
+        self.risks = risks
+
+    def step(self, action):
+        if self.time == 7:
+            self.is_safe = self.np_random.random() >= self.risks[int(action)]
+        self.time += 1
+        is_over = self.time == self.length
+        return np.float32([1]), 0.0, is_over, False, {"fallen": is_over and not self.is_safe}
+
+
+@pytest.mark.parametrize("risks", [(1, 0.3), (0.9, 0.4), (0.2, 0)])
+def test_a_rescue_that_only_improves_the_odds_is_found_at_its_step(risks):
+    clips = [
+        failures(Gamble(risks), 20, k=1, seed=seed, frames=False).clips[0] for seed in (0, 100, 200, 300)
+    ]
+    assert sum((clip.step, clip.failure.verdict) == (7, "avoidable") for clip in clips) >= 3
+
+
+class NoWayOut(Cliff):
+    """Braking stops the car for good, which is no success either."""
+
+    def step(self, action):
+        self.is_safe |= bool(action)
+        self.time += 1
+        return (
+            np.float32([1]),
+            0.0,
+            self.time == 6 and not self.is_safe,
+            self.time == 200,
+            {"is_success": False},
+        )
+
+
+def test_a_failure_that_is_only_put_off_is_not_avoided():
+    (clip,) = failures(NoWayOut(), failure=None, frames=False).clips
+    assert clip.failure.verdict == "nothing helps"
+
+
+def test_where_all_episodes_are_alike_none_is_called_the_worst():
+    summary = failures(Cliff(is_safe=True), 3, failure=None, frames=False)
+    assert summary.clips[0].finding.startswith("Like every other episode, it earns 0.48. Nothing")
+    assert summary.outcomes.about_failures == "Every episode earns the same."
+
+
+def test_episodes_that_were_cut_give_no_bound_on_failures():
+    outcomes = failures(Cliff(), 3, max_steps=5, frames=False).outcomes
+    assert outcomes.about_failures == "It fails in none of them, but 3 did not get to end."

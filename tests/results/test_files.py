@@ -86,6 +86,14 @@ def test_what_format_3_added_opens_whole():
     assert trust.flagged == trust.components
 
 
+@pytest.mark.parametrize("kind", samples.MEASURED_KINDS)
+def test_stored_measurements_of_format_3_open_whole(kind):
+    path = STORED.with_name("format_3") / kind.replace(" ", "_")
+    stored, table = load(path.with_suffix(".npz")), pd.read_csv(path.with_suffix(".csv"))
+    written = pd.read_csv(io.StringIO(stored.to_pandas().to_csv(index=False)))
+    pd.testing.assert_frame_equal(written[table.columns], table)
+
+
 def test_a_stored_model_trains_on_with_its_own_target_interval():
     model = RDDQN.load(STORED / "rddqn.zip", mine()).learn(8)
     assert model.target_update_interval == 10_000
