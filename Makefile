@@ -8,6 +8,7 @@ demo: $(INSTALLED)
 	$(BIN)/sb3-xrl demo
 
 test: $(INSTALLED)
+	$(BIN)/python -m compileall -q sb3_xrl
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
 
 lint: $(INSTALLED)

@@ -11,7 +11,7 @@ timesteps = int(sys.argv[1]) if len(sys.argv) > 1 else 20_000
 
 eval_env = gym.make("CartPole-v1", render_mode="rgb_array")
 callback = HighlightsCallback(
-    eval_env, eval_freq=timesteps // 2, log_path="runs/cartpole", k=2, before=25, after=25
+    eval_env, eval_freq=timesteps // 2, log_path="runs/cartpole", k=2, before=10, after=10
 )
 PPO("MlpPolicy", "CartPole-v1", n_steps=256, seed=0).learn(timesteps, callback)
 

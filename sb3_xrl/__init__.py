@@ -7,7 +7,7 @@ if TYPE_CHECKING:
     from sb3_xrl.agents.loading import load_model
     from sb3_xrl.callbacks import ComponentLogger, HighlightsCallback
     from sb3_xrl.counterfactuals import what_if
-    from sb3_xrl.decomposition import RDDQN, DecomposedCritic, check_decomposition, decompose
+    from sb3_xrl.decomposition import RDDQN, ActionCritic, DecomposedCritic, check_decomposition, decompose
     from sb3_xrl.diagnosis import compare
     from sb3_xrl.highlights import HighlightsRecorder, summarize
     from sb3_xrl.marl import train_team
@@ -35,7 +35,7 @@ _NAMES_BY_MODULE = {
     "agents.loading": ("load_model",),
     "callbacks": ("ComponentLogger", "HighlightsCallback"),
     "counterfactuals": ("what_if",),
-    "decomposition": ("RDDQN", "DecomposedCritic", "check_decomposition", "decompose"),
+    "decomposition": ("RDDQN", "ActionCritic", "DecomposedCritic", "check_decomposition", "decompose"),
     "diagnosis": ("compare",),
     "highlights": ("HighlightsRecorder", "summarize"),
     "marl": ("train_team",),
@@ -63,6 +63,7 @@ _NAMES_BY_MODULE = {
 __all__ = [
     "RDDQN",
     "SQDDPG",
+    "ActionCritic",
     "Clip",
     "Comparison",
     "ComponentLogger",

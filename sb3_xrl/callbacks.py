@@ -179,7 +179,7 @@ class HighlightsCallback(BaseCallback):
                 min(arguments.get("k", 4), 4), outcomes.settings["deterministic"], **options
             )
             self.last_comparison = change = compare_outcomes(
-                {earlier: model, name: self.model}, {earlier: played, name: outcomes}, self._env(), settings
+                {earlier: model, name: self.model}, self._env(), {earlier: played, name: outcomes}, settings
             )
             self.logger.record("highlights/return_change", change.total_difference)
             if self.verbose:

@@ -1,3 +1,4 @@
+import gc
 import threading
 
 import pytest
@@ -15,3 +16,4 @@ settings.load_profile("quick")
 @pytest.fixture(autouse=True, scope="session")
 def _one_thread_per_worker():
     th.set_num_threads(1)
+    gc.freeze()  # or each full collection would walk all that the tests import

@@ -26,6 +26,7 @@ from sb3_xrl.utils.extras import require
 
 # The attributes that only an algorithm saves; the first match counts.
 _SIGNATURES = (
+    ({"_explained_zip", "dimension_names"}, "sb3_xrl", "ActionCritic"),
     ({"_explained_zip"}, "sb3_xrl", "DecomposedCritic"),
     ({"n_orders"}, "sb3_xrl", "SQDDPG"),
     ({"bootstrap", "exploration_rate"}, "sb3_xrl", "RDDQN"),

@@ -8,17 +8,22 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
+from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 
 from sb3_xrl.utils.paths import atomic_path
 
 
-class SavesWhole(OffPolicyAlgorithm):
+class SavesModelWhole(BaseAlgorithm):
     """Saves as SB3 does, but a kill or a full disk leaves the earlier file whole."""
 
     def save(self, path: Any, *args: Any, **kwargs: Any) -> None:
         with _destination(path, ".zip") as destination:
             super().save(destination, *args, **kwargs)
+
+
+class SavesWhole(SavesModelWhole, OffPolicyAlgorithm):
+    """The same for the replay buffer too."""
 
     def save_replay_buffer(self, path: Any) -> None:
         with _destination(path, ".pkl") as destination:

@@ -20,8 +20,8 @@ class EnvOptions:
 
     :param env: A Gymnasium id, module:id, or module:factory for a function of yours that makes it.
     :param env_arg: KEY=VALUE for the environment; may be repeated. VALUE is JSON, a Python literal or text.
-    :param component: NAME=KEY makes info[KEY] a reward component; may be repeated. highway-env, MO-Gymnasium
-        and environments that report components need none.
+    :param component: NAME=KEY makes info[KEY] a reward component; may be repeated. Known environments, vector
+        rewards and environments that report components need none.
     :param weight: NAME=WEIGHT for each entry of a vector reward, in order. By default, those that an RDDQN was
         trained with, or else 1.
     :param action_name: The next action's name; give one for each action.

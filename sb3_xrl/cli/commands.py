@@ -66,7 +66,8 @@ def explain(
         has action values of its own, else measured.
     :param budget: About the most simulator steps for measuring key states; by default 3 for each step watched.
     :param hold: For how many steps other actions are kept up; by default 1, and longer where 1 tells little.
-    :param critic_steps: Steps spent on fitting bars to an agent that has none; 50,000 by default, 0 for no bars.
+    :param critic_steps: Steps spent on fitting bars to an agent that has none. By default 50,000 for
+        discrete actions and a reward in parts, and else 0, for no bars.
     :param max_steps: Cut episodes after this many steps.
     :param frames: Insist on the environment's frames, or make no video. By default, the clips of an environment
         that cannot draw show its observations.

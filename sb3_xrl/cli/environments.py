@@ -22,7 +22,7 @@ from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv
 import sb3_xrl.envs  # noqa: F401
 from sb3_xrl.cli.arguments import EnvOptions, assignments, pairs, refuse
 from sb3_xrl.cli.observations import fitted
-from sb3_xrl.presets import PRESETS, preset_for
+from sb3_xrl.presets import PRESETS
 from sb3_xrl.rewards import RewardComponents, names
 from sb3_xrl.rewards.contract import NAMES_ATTRIBUTE
 
@@ -116,7 +116,7 @@ def make_env(cleanup: ExitStack, options: EnvOptions, frames: bool | None, model
 
 
 def describe(env: gym.Env, options: EnvOptions, weights: dict[str, float] | None = None) -> gym.Env:
-    """Give the environment the user's components and action names, or components that need no description.
+    """Give the environment the user's components and action names, and split a vector reward.
 
     :param weights: for a vector reward, unless the user gives some
     """
@@ -126,9 +126,9 @@ def describe(env: gym.Env, options: EnvOptions, weights: dict[str, float] | None
         "weights": assignments(options.weight, "--weight") or (weights if is_bare else None),
         "remainder": options.remainder,
     }
-    is_known = is_bare and (env.has_wrapper_attr("reward_space") or preset_for(env).components(env.unwrapped))
+    is_vector = is_bare and env.has_wrapper_attr("reward_space")
     actions = _action_names(env, options)
-    if is_known or any(each is not None for each in described.values()) or (actions and not is_bare):
+    if is_vector or any(each is not None for each in described.values()) or (actions and not is_bare):
         return RewardComponents(env, action_names=actions, **described)
     if actions:
         env = gym.Wrapper(env)

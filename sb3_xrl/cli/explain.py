@@ -12,7 +12,9 @@ from gymnasium import spaces
 from stable_baselines3.common.vec_env import VecEnv, unwrap_vec_normalize
 
 from sb3_xrl.agents.agent import Agent
+from sb3_xrl.agents.critics import critic_in
 from sb3_xrl.agents.loading import load_model
+from sb3_xrl.agents.preset_components import preset_components, with_preset_components
 from sb3_xrl.agents.stepping import vectorized
 from sb3_xrl.cli import environments, zoo
 from sb3_xrl.cli.arguments import EnvOptions, refuse, statistics_file
@@ -25,7 +27,7 @@ from sb3_xrl.highlights.summarizing import dry_run
 from sb3_xrl.report import write_clips
 from sb3_xrl.results import Faithfulness, Result
 from sb3_xrl.rewards import names
-from sb3_xrl.rewards.contract import NAMES_ATTRIBUTE
+from sb3_xrl.rewards.contract import NAMES_ATTRIBUTE, PLAIN_REWARD
 
 _CRITIC_STEPS = 50_000
 
@@ -64,36 +66,32 @@ def _load(path: Path, options: EnvOptions, **preprocessing: Any) -> Any:
 
 
 def steps_for_critic(model: Any, env: VecEnv, options: EnvOptions, steps: int | None) -> int:
-    """How long to fit bars to the model; 0 if it gets none, and then the options for them are refused."""
-    components: dict[str, Any] = {"component": options.component, "remainder": options.remainder}
-    if isinstance(model, RDDQN):
+    """How long to fit bars to the model. By default, only ``Discrete`` actions and a reward in parts get any."""
+    if critic_in(model) is not None:
         refuse("this model has bars of its own.", critic_steps=steps)
-        if options.weight and model.objective_weights not in (None, names.objective_weights(env)):
+        if options.weight and getattr(model, "objective_weights", None) not in (
+            None,
+            names.objective_weights(env),
+        ):
             raise ValueError(
                 f"The bars were learned with the weights {model.objective_weights}. Leave out --weight."
             )
-    elif not isinstance(model.action_space, spaces.Discrete):
-        reason = f"bars need a Discrete action space, and this agent's is {model.action_space}."
-        refuse(reason, critic_steps=steps or None, **components)
-    elif not env.has_attr(NAMES_ATTRIBUTE):
-        reason = "bars need reward components. Name them with --component NAME=KEY and --remainder NAME."
-        refuse(reason, critic_steps=steps or None)
-    elif steps == 0:
-        refuse("with --critic-steps 0 there are no bars.", **components)
-    else:
-        return steps or _CRITIC_STEPS
-    return 0
+        return 0
+    has_parts = env.has_attr(NAMES_ATTRIBUTE) or preset_components(env)
+    usual = _CRITIC_STEPS if has_parts and isinstance(model.action_space, spaces.Discrete) else 0
+    return usual if steps is None else steps
 
 
 def checked_importance(model: Any, importance: str) -> str:
     """Under max_minus_min, ``summarize`` ranks the states of an agent without action values in another way."""
     if importance == "max_minus_min" and not isinstance(model.action_space, spaces.Discrete):
-        measure = Scorer(Agent(model), None, importance).measure
+        measure = Scorer(Agent(model), critic_in(model), importance).measure
         if not measure.startswith("the best"):
             refuse(f"this agent has no action values, so its measure is {measure}.", importance=importance)
     return importance
 
 
+@with_preset_components
 def explain_agent(
     model: Any,
     env: Any,
@@ -109,8 +107,9 @@ def explain_agent(
     :param shared: for ``summarize`` and ``check_decomposition``
     :param remedy: for bars that are not shown to be right, in a command that lacks explain's options
     """
-    has_components = env.has_attr(NAMES_ATTRIBUTE)
-    if isinstance(model, RDDQN):
+    has_components = True
+    if critic_in(model) is not None:
+        has_components = env.has_attr(NAMES_ATTRIBUTE) or model.components == (PLAIN_REWARD,)
         if has_components:
             names.same_components(env, model.components)
         else:
@@ -129,7 +128,7 @@ def explain_agent(
     summary = summarize(model, env, progress_bar=True, **arguments, **shared)
     summary.save(output.path / "summary.npz")
     results: list[Result] = [summary]
-    if isinstance(model, RDDQN) and has_components:
+    if critic_in(model) is not None and has_components:
         results += _check(
             model, env, output, shared | {"n_episodes": max(shared["n_episodes"], LEAST_EPISODES)}, remedy
         )
@@ -139,7 +138,7 @@ def explain_agent(
 
 
 def _check(
-    model: RDDQN, env: Any, output: Output, arguments: dict[str, Any], remedy: str | None
+    model: Any, env: Any, output: Output, arguments: dict[str, Any], remedy: str | None
 ) -> list[Result]:
     try:
         trust = check_decomposition(model, env, progress_bar=True, **arguments)
@@ -152,7 +151,7 @@ def _check(
     return [trust]
 
 
-def _remedy(model: RDDQN, trust: Faithfulness) -> str:
+def _remedy(model: Any, trust: Faithfulness) -> str:
     verdicts = {*trust.verdicts.values(), trust.contrast_verdict}
     if "unfaithful" in verdicts:
         is_critic = hasattr(model, "explained_model")

@@ -13,10 +13,11 @@ from stable_baselines3.common.type_aliases import MaybeCallback
 from stable_baselines3.common.utils import LinearSchedule
 from stable_baselines3.common.vec_env import VecEnv
 
+from sb3_xrl.agents.preset_components import preset_components
 from sb3_xrl.cli import environments
 from sb3_xrl.cli.arguments import EnvOptions, refuse
 from sb3_xrl.decomposition import RDDQN
-from sb3_xrl.rewards.contract import NAMES_ATTRIBUTE
+from sb3_xrl.rewards import RewardComponents
 from sb3_xrl.utils.checks import require_count
 from sb3_xrl.utils.paths import atomic_path
 
@@ -52,16 +53,11 @@ def train_rddqn(
             raise TypeError(
                 "train makes its own VecEnv, of --n-envs copies: let the factory return one environment."
             )
-        return env
+        return RewardComponents(env) if preset_components(env) else env
 
     env = make_vec_env(make, n_envs)
     if not isinstance(env.action_space, spaces.Discrete):
         raise ValueError(f"RDDQN needs a Discrete action space, not {env.action_space}.")
-    if not env.has_attr(NAMES_ATTRIBUTE):
-        raise ValueError(
-            f"{options.env} reports no reward components. Map them with --component NAME=KEY, where KEY is in the "
-            "step's info, or pass --env module:factory for a function that wraps it in RewardComponents."
-        )
     policy = "RDCnnPolicy" if is_image_space(env.observation_space) else "RDMlpPolicy"
     policy = "RDMultiInputPolicy" if isinstance(env.observation_space, spaces.Dict) else policy
     settings = {"policy": policy, **short_run_settings(timesteps, n_envs), **arguments}

@@ -65,7 +65,7 @@ class Fork(NamedTuple):
     :param action: the one really taken in it
     :param masks: the legal actions, as a batch of one, if the environment has ``action_masks()``
     :param available: likewise, those that the environment knows to do something
-    :param bars: (actions, components), if the agent has bars
+    :param memory: a recurrent agent's, once it has seen the state
     :param seen: the policy's input, as a batch of one
     :param rival_action: what the rival would do, if there is one
     """
@@ -75,7 +75,7 @@ class Fork(NamedTuple):
     action: np.ndarray
     masks: np.ndarray | None
     available: np.ndarray | None
-    bars: np.ndarray | None
+    memory: Any
     seen: Any
     rival_action: Any
 
@@ -262,10 +262,10 @@ class Brancher:
                 state = recording.state(method, player.memory)
             action = player.choose(simulation, must_ask=step in steps)
             if step in steps:
-                bars = self.critic and self.critic.component_values(player.seen, player.decision.state)[0]
+                memory = None if player.decision.state is None else player.decision.state.copy()
                 masks = masks_of(simulation), read_available()
                 forks[step] = Fork(
-                    episode, state, np.array(action), *masks, bars, player.seen, player.rival_action
+                    episode, state, np.array(action), *masks, memory, player.seen, player.rival_action
                 )
                 if episode.checksums is not None and row_checksums(player.seen) != [episode.checksums[step]]:
                     raise AnotherEpisode

@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from PIL import Image
 
+from sb3_xrl.agents.alternatives import FOR_GOOD, Alternative
 from sb3_xrl.agents.render_state import RenderState
 from sb3_xrl.agents.stepping import vectorized
-from sb3_xrl.counterfactuals.alternatives import FOR_GOOD, Alternative
 from sb3_xrl.counterfactuals.branching import Brancher, Fork
 from sb3_xrl.counterfactuals.episodes import masks_of
 from sb3_xrl.counterfactuals.intervention import shaken
@@ -20,11 +20,11 @@ from sb3_xrl.rendering.observations import draw_observations
 from sb3_xrl.rendering.recorders import FrameRecorder, video_of
 from sb3_xrl.results import Counterfactual, Future, MeasuredContrast
 from sb3_xrl.rewards.contract import PLAIN_REWARD, Step
+from sb3_xrl.rewards.names import feature_names
 from sb3_xrl.rewind.pool import World
 from sb3_xrl.rewind.rng import own_generators, seed_global_generators
 from sb3_xrl.rewind.simulation import GymSimulation, Simulation, as_number, copy_data
 from sb3_xrl.utils import batches
-from sb3_xrl.utils.attributes import attribute
 from sb3_xrl.utils.frames import stack_frames
 
 _MOST_FRAMES, _MOST_PIXELS = 32, 120_000
@@ -111,7 +111,7 @@ def draw_clip(brancher: Brancher, fork: Fork, around: int, observing: bool | Non
         for now, simulation in _replay(brancher, fork, env, window.stop, window.start):
             simulation.step({0: actions[now]})
             shots += [env.shot] if env.shot is not None and now in window else []
-    names = attribute(env, "feature_names")
+    names = feature_names(env)
     return fields | video_of(shots, brancher.steps_per_second, observing, names)
 
 
@@ -217,9 +217,7 @@ def _draw(brancher: Brancher, fork: Fork, env: FrameRecorder, course: _Course, l
         step_labels=tuple(map(brancher.space.label, course.actions[first : first + shown])),
         rewards=course.rewards[:shown],
         ending=course.ending if shown == len(course.rewards) else "",
-        frames=draw_observations(frames, attribute(env, "feature_names"))
-        if env.observing
-        else _small(frames),
+        frames=draw_observations(frames, feature_names(env)) if env.observing else _small(frames),
         frame_times=np.array([*times, shown]),
     )
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from sb3_xrl.counterfactuals.alternatives import FOR_GOOD, Alternative
+from sb3_xrl.agents.alternatives import FOR_GOOD, Alternative
 from sb3_xrl.counterfactuals.branching import Brancher, Fork, OutOfBudget
 from sb3_xrl.counterfactuals.intervention import EARNED, FAILED, LENGTH, TERMINATED, variant
 from sb3_xrl.estimators.differences import LEAST_SAMPLES, margins, strictness
@@ -246,16 +246,17 @@ class Futures:
 
     def _beliefs(self, alternatives: Sequence[Alternative]) -> dict[str, Any]:
         """What the bars expect, where they speak of the same thing."""
-        brancher, bars, critic = self.brancher, self.fork.bars, self.brancher.critic
+        brancher, fork, critic = self.brancher, self.fork, self.brancher.critic
         is_alike = critic and getattr(critic, "deterministic", True) == brancher.deterministic
         if (
-            bars is None
-            or not is_alike
+            not is_alike
             or critic.gamma != brancher.gamma
             or alternatives[0].hold != 1
             or alternatives[0].by_rival
         ):
             return {}
+        actions = np.array([fork.action.ravel(), *map(self.first_action, alternatives)])
+        bars = critic.values_of(fork.seen, fork.memory, actions[None])[0]
         if set(critic.components) == set(brancher.components):
             bars = bars[:, [critic.components.index(name) for name in brancher.components]]
         elif brancher.components == (PLAIN_REWARD,):
@@ -267,7 +268,7 @@ class Futures:
             max(self._weight_at_limit(None), self._weight_at_limit(self._key(a))) for a in alternatives
         ]
         return {
-            "expected": bars[int(self.fork.action)] - bars[[int(each.offset[0]) for each in alternatives]],
+            "expected": bars[0] - bars[1:],
             "beyond_limit": np.outer(weights, np.abs(bars).max(axis=0)),
         }
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from sb3_xrl.agents.actions import ActionSpace
-from sb3_xrl.counterfactuals.alternatives import Alternative
+from sb3_xrl.agents.alternatives import Alternative
 from sb3_xrl.rollouts.actors import ModelActor, Turn
 from sb3_xrl.rollouts.intervention import Intervention
 from sb3_xrl.rollouts.lanes import ENDINGS, Move

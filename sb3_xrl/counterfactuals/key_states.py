@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sb3_xrl.counterfactuals.alternatives import Alternative, alternatives_in
+from sb3_xrl.agents.alternatives import Alternative, alternatives_in
 from sb3_xrl.counterfactuals.branching import Brancher, Fork
 from sb3_xrl.counterfactuals.futures import Futures
 from sb3_xrl.results import WhatIf

@@ -12,7 +12,8 @@ from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.vec_env import VecEnv
 
 from sb3_xrl.agents.agent import default_deterministic
-from sb3_xrl.counterfactuals.alternatives import alternatives_in
+from sb3_xrl.agents.alternatives import alternatives_in
+from sb3_xrl.agents.preset_components import with_preset_components
 from sb3_xrl.counterfactuals.branching import Brancher, OutOfBudget
 from sb3_xrl.counterfactuals.drawing import draw_counterfactual
 from sb3_xrl.counterfactuals.episodes import Episode
@@ -28,6 +29,7 @@ from sb3_xrl.utils.progress import progress
 _USUAL_STEPS, _LEAST_FUTURES, _MOST_FUTURES = 100_000, 8, 128
 
 
+@with_preset_components
 def what_if(
     model: BaseAlgorithm,
     env: gym.Env | VecEnv | Callable[[], gym.Env],

@@ -12,7 +12,7 @@ import itertools
 import math
 from typing import Any, NamedTuple
 
-from sb3_xrl.counterfactuals.alternatives import Alternative, alternatives_in
+from sb3_xrl.agents.alternatives import Alternative, alternatives_in
 from sb3_xrl.counterfactuals.branching import Brancher, Fork
 from sb3_xrl.counterfactuals.futures import Danger, Futures
 from sb3_xrl.counterfactuals.key_states import longer_hold

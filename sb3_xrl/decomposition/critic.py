@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import copy
 import io
+import json
 import math
+import zipfile
 from typing import Any
 
 import gymnasium as gym
@@ -12,19 +14,21 @@ import numpy as np
 import torch as th
 from gymnasium import spaces
 from stable_baselines3.common.base_class import BaseAlgorithm
+from stable_baselines3.common.save_util import open_path
 from stable_baselines3.common.type_aliases import MaybeCallback
 from stable_baselines3.common.utils import LinearSchedule
 from stable_baselines3.common.vec_env import VecEnv
 
 from sb3_xrl.agents.agent import Agent, Observations, load_to_act
 from sb3_xrl.agents.episodes import open_runner
+from sb3_xrl.agents.preset_components import with_preset_components
 from sb3_xrl.decomposition import targets
+from sb3_xrl.decomposition.action_critic import ActionCritic
 from sb3_xrl.decomposition.buffers import ComponentSamples
 from sb3_xrl.decomposition.exploration import ExploringEnv, TerminalMasks, with_memory
 from sb3_xrl.decomposition.fast_path import FastUpdate
 from sb3_xrl.decomposition.rddqn import RDDQN
 from sb3_xrl.results import Decomposition
-from sb3_xrl.rewards import names
 from sb3_xrl.utils.batches import each
 from sb3_xrl.utils.checks import require_count
 
@@ -82,11 +86,20 @@ class DecomposedCritic(RDDQN):
             values, decision.actions, masks, agent.policy.is_vectorized_observation(observation)
         )
 
-    def component_values(self, observations: Observations, memory: np.ndarray | None) -> np.ndarray:
+    def component_values(self, observations: Observations, memory: Any, actions: Any = None) -> np.ndarray:
         if memory is not None:
             batch = self._agent.policy.obs_to_tensor(observations)[0]
             observations = with_memory(each(lambda tensor: tensor.cpu().numpy(), batch), memory)
         return super().component_values(observations, None)
+
+    @classmethod
+    def load(cls, path: Any, *args: Any, **kwargs: Any) -> Any:
+        """Open the file of any critic that ``decompose`` made."""
+        file: Any = open_path(path, "r", suffix="zip")
+        with zipfile.ZipFile(file) as archive:
+            has_moves = "dimension_names" in json.loads(archive.read("data"))
+        file.seek(0) if file is path else file.close()
+        return (ActionCritic.load if has_moves else super().load)(path, *args, **kwargs)
 
     def _adopt(self, explained_zip: tuple[type[BaseAlgorithm], bytes]) -> None:
         self._explained_zip = kind, content = explained_zip
@@ -99,6 +112,9 @@ class DecomposedCritic(RDDQN):
         self._vec_normalize_env = None
         if hasattr(self, "_explained_zip"):
             self._adopt(self._explained_zip)
+
+    def _warn_of_a_plain_reward(self) -> None:
+        """No training is lost for it."""
 
     def _setup_learn(self, *args: Any, **kwargs: Any) -> Any:
         if self._followed is None:
@@ -129,6 +145,7 @@ class DecomposedCritic(RDDQN):
         return [*super()._excluded_save_params(), "explained_model", "_agent", "_followed"]
 
 
+@with_preset_components
 def decompose(
     model: BaseAlgorithm,
     env: gym.Env | VecEnv,
@@ -139,28 +156,33 @@ def decompose(
     progress_bar: bool = False,
     callback: MaybeCallback = None,
     **dqn_arguments: Any,
-) -> DecomposedCritic:
+) -> Any:
     """Fit a decomposed critic to a trained model's policy. Neither the model nor the environment changes.
 
-    :param model: DQN, QRDQN, PPO, A2C, MaskablePPO, RecurrentPPO or another model with one discrete action
-    :param env: an environment with reward components, plain or vectorised
+    :param model: any SB3 or sb3-contrib model; a recurrent or masked one only with a ``Discrete`` action space
+    :param env: plain or vectorised. A reward without components counts as one
     :param total_timesteps: how many steps to learn from
     :param deterministic: value the model's likeliest actions, as ``evaluate_policy`` does, or its sampled ones
     :param seed: seeds the environment, the exploration and the critic
     :param progress_bar: show progress
-    :param callback: an SB3 callback for the critic's training
-    :param dqn_arguments: the critic's settings, such as ``gamma`` (the model's by default) or ``policy_kwargs``
+    :param callback: an SB3 callback for the critic's training; only with a ``Discrete`` action space
+    :param dqn_arguments: the critic's settings, such as ``gamma`` (the model's by default) or ``policy_kwargs``.
+        For other than ``Discrete`` actions, only those two, ``learning_rate`` and ``device``
+    :return: a ``DecomposedCritic`` for ``Discrete`` actions, and else an ``ActionCritic``
     """
     agent = Agent(model)
-    if not isinstance(agent.action_space, spaces.Discrete):
-        raise ValueError(
-            f"decompose() draws one bar per action, so it needs a Discrete action space, not {agent.action_space}. "
-            "Continuous and compound actions are not supported; summarize() works without bars."
-        )
     require_count(100, total_timesteps=total_timesteps)
+    if not isinstance(agent.action_space, spaces.Discrete):
+        if callback is not None:
+            raise ValueError(
+                f"callback needs a Discrete action space, not {agent.action_space}. Leave it out."
+            )
+        with open_runner(model, env) as runner, th.enable_grad():
+            return ActionCritic.fitted(
+                runner, total_timesteps, deterministic, seed, progress_bar, **dqn_arguments
+            )
     agent.model.save(saved := io.BytesIO())
     with open_runner(model, env) as runner, th.enable_grad():
-        names.component_names(runner.venv)
         runner.rewind(TerminalMasks if agent.uses_masks else None)
         followed = ExploringEnv(runner, deterministic, np.random.default_rng(seed), total_timesteps)
         gamma = dqn_arguments.get("gamma", getattr(agent.model, "gamma", 0.99))

@@ -11,9 +11,10 @@ import gymnasium as gym
 import numpy as np
 from stable_baselines3.common.vec_env import VecEnv
 
+from sb3_xrl.agents.critics import critic_in
 from sb3_xrl.agents.episodes import open_runner
+from sb3_xrl.agents.preset_components import with_preset_components
 from sb3_xrl.decomposition import calibration
-from sb3_xrl.decomposition.rddqn import RDDQN
 from sb3_xrl.decomposition.trials import Trial, Trials
 from sb3_xrl.results import Faithfulness
 from sb3_xrl.rewards import names
@@ -26,8 +27,9 @@ class UncheckableError(ValueError):
     """The episodes hold no returns to check the bars against."""
 
 
+@with_preset_components
 def check_decomposition(
-    model: RDDQN,
+    model: Any,
     env: gym.Env | VecEnv,
     n_episodes: int = 50,
     *,
@@ -48,7 +50,7 @@ def check_decomposition(
     :param max_steps: cut episodes after this many steps; without it, 30,000 steps are an error
     :param progress_bar: show progress; by default in a terminal or notebook, once the call has taken 2 seconds
     """
-    if not isinstance(model, RDDQN):
+    if critic_in(model) is None:
         raise TypeError(
             f"A {type(model).__name__} has no bars to check. Pass an RDDQN, or the critic from decompose(model, env)."
         )
@@ -59,7 +61,7 @@ def check_decomposition(
     with open_runner(model, env) as runner:
         names.same_components(runner.venv, model.components)
         weights = names.objective_weights(runner.venv)
-        if weights and model.objective_weights and weights != model.objective_weights:
+        if weights and (getattr(model, "objective_weights", None) or weights) != weights:
             raise ValueError(
                 f"The model was trained with the weights {model.objective_weights}, but the environment's are "
                 f"{weights}. Pass the same weights."

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 import math
+import warnings
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, ClassVar, Literal, Self
 
@@ -34,7 +35,9 @@ from sb3_xrl.decomposition.policies import (
 from sb3_xrl.decomposition.warm_start import parameters_by_name
 from sb3_xrl.results import Decomposition
 from sb3_xrl.rewards import names
+from sb3_xrl.rewards.contract import NAMES_ATTRIBUTE
 from sb3_xrl.rewards.tracking import ComponentLog, EpisodeReturns
+from sb3_xrl.utils.attributes import has_attribute
 
 _POLICIES = {"MlpPolicy": RDMlpPolicy, "CnnPolicy": RDCnnPolicy, "MultiInputPolicy": RDMultiInputPolicy}
 _BOOTSTRAPS = {"shared": targets.shared_bootstrap, "per_head": targets.per_head_bootstrap}
@@ -117,7 +120,14 @@ class RDDQN(SavesWhole, DQN):
                 actions = np.ravel(self.predict(observation, deterministic=True)[0])
         return self._decomposition(self._in_env_units(heads), actions, None, is_batch)
 
-    def component_values(self, observations: Observations, memory: np.ndarray | None) -> np.ndarray:
+    def decomposition_of(self, values: np.ndarray, actions: np.ndarray, available: Any) -> Decomposition:
+        return self._decomposition(values, actions, available, True)
+
+    def values_of(self, observations: Observations, memory: Any, actions: np.ndarray) -> np.ndarray:
+        values = self.component_values(observations, memory)
+        return np.take_along_axis(values, np.reshape(actions, (len(values), -1, 1)).astype(int), axis=1)
+
+    def component_values(self, observations: Observations, memory: Any, actions: Any = None) -> np.ndarray:
         """The (batch, actions, components) values in the environment's units, for sb3_xrl's own loops."""
         return self._in_env_units(self.policy.heads_of(observations)[0])
 
@@ -214,6 +224,7 @@ class RDDQN(SavesWhole, DQN):
     def _setup_model(self) -> None:
         self._check_arguments()
         if "components" not in self.policy_kwargs:
+            self._warn_of_a_plain_reward()
             self.policy_kwargs = {
                 "action_names": names.action_names(self.env) or names.numbered_actions(self.action_space.n),  # type: ignore[attr-defined]
                 "components": names.component_names(self.env),
@@ -232,6 +243,14 @@ class RDDQN(SavesWhole, DQN):
         self._batches_ahead: Any = None
         self._loss_log = ComponentLog("component_loss", components)
         self._returns = EpisodeReturns(components, self.n_envs, self._stats_window_size)
+
+    def _warn_of_a_plain_reward(self) -> None:
+        if not has_attribute(self.env, NAMES_ATTRIBUTE):
+            warnings.warn(
+                "This environment reports no reward components, so each action gets one bar for the whole reward. "
+                f"For more, train on RewardComponents(env), or use {names.VEC_ENV_ADVICE}.",
+                stacklevel=2,
+            )
 
     def _check_arguments(self) -> None:
         if not issubclass(self.policy_class, RDMlpPolicy):

@@ -10,9 +10,11 @@ from typing import Any
 import numpy as np
 from tqdm.auto import tqdm
 
+from sb3_xrl.agents.actions import ActionSpace
+from sb3_xrl.agents.alternatives import alternatives_in, moves_in
+from sb3_xrl.agents.critics import Critic
 from sb3_xrl.agents.episodes import EpisodeRunner, Steps, in_batches
 from sb3_xrl.decomposition import calibration
-from sb3_xrl.decomposition.rddqn import RDDQN
 from sb3_xrl.rewards.contract import SumHistory, read_components
 from sb3_xrl.rewind.record import row_checksums
 from sb3_xrl.utils.progress import progress
@@ -24,7 +26,7 @@ class Trial:
 
     rewards: list[list[float]] = field(default_factory=list)
     predicted: list[np.ndarray] = field(default_factory=list)
-    actions: list[int] = field(default_factory=list)
+    actions: list[Any] = field(default_factory=list)
     fingerprints: list[int] = field(default_factory=list)
     is_cut: bool = False
 
@@ -68,7 +70,7 @@ def _cut_alike(trials: list[Trial]) -> None:
 class Trials:
     """Runs a model's episodes, the same ones each time."""
 
-    model: RDDQN
+    model: Critic
     runner: EpisodeRunner
     n_episodes: int
     seed: int
@@ -91,13 +93,20 @@ class Trials:
     def _play(
         self, rounds: list[range], detours: Mapping[int, int], trials: dict[int, Trial], bar: tqdm
     ) -> Iterator[Steps]:
+        space = ActionSpace(self.runner.venv.action_space, None)
+        changes = alternatives_in(space) if space.is_discrete else moves_in(space)
+        keep, offset = (np.array([getattr(each, name) for each in changes]) for name in ("keep", "offset"))
+
         def steer(episodes: range, step: int, actions: np.ndarray, available: Any) -> None:
             for lane, episode in enumerate(episodes):
                 if detours.get(episode) == step:
-                    allowed = np.ones(len(self.model.action_names)) if available is None else available[lane]
-                    others = np.setdiff1d(np.flatnonzero(allowed), actions[lane])
-                    if len(others):
-                        actions[lane] = np.random.default_rng([self.seed, episode, 3]).choice(others)
+                    rows = space.steer(own := actions[lane].ravel(), keep, offset, None)
+                    is_other = (rows != own).any(axis=1)
+                    if space.is_discrete and available is not None:
+                        is_other &= available[lane]
+                    if is_other.any():
+                        row = np.random.default_rng([self.seed, episode, 3]).choice(np.flatnonzero(is_other))
+                        actions[lane] = rows[row].reshape(actions.shape[1:])
 
         for episodes in rounds:
             for steps, infos in self.runner.play(
@@ -117,13 +126,13 @@ class Trials:
                 yield steps
 
     def _predict(self, steps: Steps, trials: dict[int, Trial]) -> None:
-        values = self.model.component_values(steps.observation, steps.memory)
+        values = self.model.values_of(steps.observation, steps.memory, steps.action[:, None])[:, 0]
         if not np.isfinite(values).all():
             raise ValueError("The model's values are not finite: it diverged, or the observations hold NaN.")
         columns = (
             steps.episode.tolist(),
             steps.action.tolist(),
-            values[np.arange(len(values)), steps.action].astype(float),
+            values.astype(float),
             row_checksums(steps.observation),
             (steps.done & ~steps.terminated).tolist(),
         )

@@ -13,6 +13,7 @@ import numpy as np
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.vec_env import VecEnv
 
+from sb3_xrl.agents.preset_components import with_preset_components
 from sb3_xrl.counterfactuals.branching import Brancher
 from sb3_xrl.counterfactuals.drawing import draw_clip, draw_counterfactual
 from sb3_xrl.diagnosis.disagreements import Disagreement, DisagreementSearch, Side
@@ -31,6 +32,7 @@ _STEPS_PER_WATCHED_STEP, _LEAST_BUDGET = 3, 5_000
 _STEPS_AROUND = 5
 
 
+@with_preset_components
 def compare(
     models: Mapping[str, BaseAlgorithm] | Sequence[BaseAlgorithm],
     env: gym.Env | VecEnv | Callable[[], gym.Env],
@@ -75,7 +77,7 @@ def compare(
         )
         for name, model in named.items()
     }
-    return compare_outcomes(named, outcomes, env, settings)
+    return compare_outcomes(named, env, outcomes, settings)
 
 
 @dataclass(frozen=True)
@@ -96,8 +98,9 @@ class ComparisonSettings:
         require_count(0, budget=self.budget or 0)
 
 
+@with_preset_components
 def compare_outcomes(
-    models: Mapping[str, Any], outcomes: Mapping[str, Outcomes], env: Any, settings: ComparisonSettings
+    models: Mapping[str, Any], env: Any, outcomes: Mapping[str, Outcomes], settings: ComparisonSettings
 ) -> Comparison:
     """``compare`` for agents whose episodes were played already, on the same seeds."""
     first, *others = outcomes

@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sb3_xrl.counterfactuals.alternatives import FOR_GOOD, Alternative
+from sb3_xrl.agents.alternatives import FOR_GOOD, Alternative
 from sb3_xrl.counterfactuals.branching import Brancher, Fork
 from sb3_xrl.counterfactuals.episodes import Episode
 from sb3_xrl.counterfactuals.futures import Futures

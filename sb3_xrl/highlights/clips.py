@@ -15,8 +15,8 @@ from sb3_xrl.highlights.importance import Scorer
 from sb3_xrl.rendering.recorders import Shot, step_rate, video_of
 from sb3_xrl.results import Clip, Decomposition, Summary
 from sb3_xrl.rewards import names
+from sb3_xrl.rewards.names import feature_names
 from sb3_xrl.utils import batches
-from sb3_xrl.utils.attributes import attribute
 from sb3_xrl.utils.checks import require_count
 
 Method = Literal["highlights", "div", "frequency", "failures"]
@@ -96,7 +96,7 @@ class ClipBuilder:
     def __init__(self, settings: Settings, scorer: Scorer, venv: VecEnv) -> None:
         self.settings, self.scorer = settings, scorer
         self.why_no_frames: str | None = None
-        self._feature_names = attribute(venv, "feature_names")
+        self._feature_names = feature_names(venv)
         self.step_rate = settings.steps_per_second or step_rate(venv)
         is_discrete = venv.action_space.shape == ()
         self._action_names = names.names_for_actions(venv, scorer.critic) if is_discrete else None
@@ -180,14 +180,6 @@ class ClipBuilder:
         )
 
     def _decompositions(self, steps: Steps, bars: np.ndarray | None) -> Decomposition | None:
-        if bars is None:
-            return None
-        critic = self.scorer.critic
-        return Decomposition(
-            q_values=bars,
-            components=critic.components,
-            action_names=critic.action_names,
-            action=steps.action,
-            available=steps.available,
-            settings={"gamma": critic.gamma},
+        return (
+            None if bars is None else self.scorer.critic.decomposition_of(bars, steps.action, steps.available)
         )

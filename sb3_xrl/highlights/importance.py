@@ -10,6 +10,7 @@ import torch as th
 from gymnasium import spaces
 
 from sb3_xrl.agents.agent import Agent
+from sb3_xrl.agents.critics import critic_in
 from sb3_xrl.agents.episodes import EpisodeRunner, Steps
 from sb3_xrl.utils import batches
 
@@ -92,7 +93,10 @@ class Scorer:
 
     def bars(self, steps: Steps) -> np.ndarray | None:
         """(rows, actions, components), or None for an agent without bars."""
-        return None if self.critic is None else self.critic.component_values(steps.observation, steps.memory)
+        critic = self.critic
+        return (
+            None if critic is None else critic.component_values(steps.observation, steps.memory, steps.action)
+        )
 
     def importance(self, steps: Steps, bars: np.ndarray | None) -> np.ndarray:
         """Each row's importance; NaN where the agent had no choice."""
@@ -186,7 +190,7 @@ class Scorer:
 def find_critic(model: Any, critic: Any) -> Any:
     """What gives this model its bars: the critic, the model itself, or nothing."""
     if critic is None:
-        return model if hasattr(model, "component_values") else None
+        return critic_in(model)
     if not hasattr(critic, "explained_model"):
         raise TypeError(f"critic must come from decompose(); got {type(critic).__name__}.")
     ours, theirs = (_weights(each) for each in (model, critic))

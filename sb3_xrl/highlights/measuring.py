@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 from stable_baselines3.common.vec_env import DummyVecEnv
 
+from sb3_xrl.agents.alternatives import Alternative
 from sb3_xrl.agents.episodes import EpisodeRunner
-from sb3_xrl.counterfactuals.alternatives import Alternative
 from sb3_xrl.counterfactuals.branching import AnotherEpisode, Brancher, Fork
 from sb3_xrl.counterfactuals.drawing import draw_counterfactual
 from sb3_xrl.counterfactuals.episodes import Episode

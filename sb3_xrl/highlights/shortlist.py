@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator
 
 import numpy as np
 
-from sb3_xrl.counterfactuals.alternatives import Alternative, alternatives_in
+from sb3_xrl.agents.alternatives import Alternative, alternatives_in
 from sb3_xrl.counterfactuals.branching import Brancher, Fork
 from sb3_xrl.counterfactuals.futures import ACTION_NOISE, Futures, Request, play_together
 from sb3_xrl.counterfactuals.key_states import TELLING, some_of

@@ -18,6 +18,7 @@ from tqdm.auto import tqdm
 from sb3_xrl.agents.agent import default_deterministic
 from sb3_xrl.agents.episodes import EpisodeRunner, Steps, in_batches, open_runner
 from sb3_xrl.agents.preprocessing import is_wrapped
+from sb3_xrl.agents.preset_components import with_preset_components
 from sb3_xrl.counterfactuals.branching import REPLAY_REMEDY
 from sb3_xrl.highlights import failures
 from sb3_xrl.highlights.clips import ClipBuilder, Method, Moment, Settings
@@ -48,6 +49,7 @@ _NOT_REPLAYABLE = (
 _REAL_STAKES = "the measured return of the best action less that of the worst, from a shortlist of {:,}"
 
 
+@with_preset_components
 def summarize(
     model: BaseAlgorithm,
     env: gym.Env | VecEnv | Callable[[], gym.Env],

@@ -12,7 +12,9 @@ from stable_baselines3.common.vec_env import VecEnv
 from tqdm.auto import tqdm
 
 from sb3_xrl.agents.agent import Agent, default_deterministic
+from sb3_xrl.agents.critics import critic_in
 from sb3_xrl.agents.episodes import open_runner
+from sb3_xrl.agents.preset_components import with_preset_components
 from sb3_xrl.agents.stepping import vectorized
 from sb3_xrl.outcomes.failure import Failure, FailureRules, JudgeLastStep
 from sb3_xrl.outcomes.lockstep import Lockstep, NotIndependent
@@ -24,6 +26,7 @@ from sb3_xrl.utils.checks import require_count
 from sb3_xrl.utils.progress import progress
 
 
+@with_preset_components
 def evaluate(
     model: BaseAlgorithm,
     env: gym.Env | VecEnv | Callable[[], gym.Env],
@@ -98,7 +101,7 @@ def _in_place(
         env = env() if callable(env) and not isinstance(env, gym.Env) else env
     with open_runner(model, env) as runner:
         rules = FailureRules.of(failure, runner.venv)
-        tally = Tally(runner.venv, model if hasattr(model, "component_values") else None, rules, n_episodes)
+        tally = Tally(runner.venv, critic_in(model), rules, n_episodes)
         runner.rewind(lambda each: JudgeLastStep(each, rules))
         runner.finds_stuck = False  # that takes memory for each step
         for episodes in runner.rounds(n_episodes):

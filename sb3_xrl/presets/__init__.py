@@ -11,6 +11,7 @@ from sb3_xrl.presets import (
     box2d,
     butterfly,
     classic,
+    classic_control,
     highway,
     minigrid,
     mo_gymnasium,
@@ -26,7 +27,21 @@ from sb3_xrl.utils.caching import cached_by_class
 __all__ = ["PRESETS", "Native", "Preset", "RewardSplit", "native_of", "preset_for"]
 
 # The first match wins, so those that go by the commonest attributes come last.
-_FAMILIES = (butterfly, classic, mpe2, own, sisl, highway, mo_gymnasium, box2d, taxi, mujoco, atari, minigrid)
+_FAMILIES = (
+    butterfly,
+    classic,
+    mpe2,
+    own,
+    sisl,
+    highway,
+    mo_gymnasium,
+    box2d,
+    taxi,
+    classic_control,
+    mujoco,
+    atari,
+    minigrid,
+)
 PRESETS = {module: preset for family in _FAMILIES for module, preset in family.PRESETS.items()}
 _NATIVES = {name: native for family in _FAMILIES for name, native in getattr(family, "NATIVES", {}).items()}
 

@@ -3,8 +3,30 @@
 from collections.abc import Sequence
 from typing import Any
 
-from sb3_xrl.presets.preset import Preset
-from sb3_xrl.utils.attributes import has_attribute
+from sb3_xrl.presets.box2d_rewards import LANDER, WALKER
+from sb3_xrl.presets.preset import Preset, steps_as
+from sb3_xrl.utils.attributes import attribute, has_attribute
+
+_LANDER, _WALKER = "gymnasium.envs.box2d.lunar_lander", "gymnasium.envs.box2d.bipedal_walker"
+_LANDER_FEATURES = (
+    "x",
+    "y",
+    "x velocity",
+    "y velocity",
+    "angle",
+    "angular velocity",
+    "leg 1 contact",
+    "leg 2 contact",
+)
+_WALKER_FEATURES = (
+    *("hull angle", "hull angular velocity", "x velocity", "y velocity"),
+    *(
+        feature.format(leg)
+        for leg in (1, 2)
+        for feature in ("hip {} angle", "hip {} speed", "knee {} angle", "knee {} speed", "leg {} contact")
+    ),
+    *(f"lidar {ray}" for ray in range(10)),
+)
 
 
 class _LatestParticle(list):
@@ -47,18 +69,29 @@ def _new_world(env: Any) -> None:
     env.world = type(env.world)(env.world.gravity)
 
 
+def _lander_actions(env: Any) -> tuple[str, ...]:
+    if attribute(env, "continuous"):
+        return "main engine", "side engines"
+    return "do nothing", "left engine", "main engine", "right engine"
+
+
 PRESETS = {
-    "gymnasium.envs.box2d.lunar_lander": Preset(
+    _LANDER: Preset(
         matches=lambda env: has_attribute(env, "_clean_particles"),
-        action_names=lambda env: ("do nothing", "left engine", "main engine", "right engine"),
+        components=lambda env: LANDER if steps_as(env) == _LANDER else None,
+        action_names=_lander_actions,
+        feature_names=lambda env: _LANDER_FEATURES,
         failure=lambda env: _has_crashed,
         stop_drawing=_stop_exhaust,
         lead_in=7,  # a particle's life of at most 1 falls by 0.15 a frame
         pause=lambda venv, lanes: _keep_exhaust_in(_LatestParticle, venv, lanes),
         resume=lambda venv, lanes, step: _keep_exhaust_in(list, venv, lanes),
     ),
-    "gymnasium.envs.box2d.bipedal_walker": Preset(
+    _WALKER: Preset(
         matches=lambda env: has_attribute(env, "_generate_clouds"),
+        components=lambda env: WALKER if steps_as(env) == _WALKER else None,
+        action_names=lambda env: ("hip 1", "knee 1", "hip 2", "knee 2"),
+        feature_names=lambda env: _WALKER_FEATURES,
         failure=lambda env: _has_crashed,
         resume=_aim_lidar,
         forget_episodes=_new_world,

@@ -9,7 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from sb3_xrl.presets.preset import Native, Preset
+from sb3_xrl.presets import mujoco_tasks
+from sb3_xrl.presets.preset import Native, Preset, has_terminated
 from sb3_xrl.utils.attributes import attribute, has_attribute
 
 
@@ -83,19 +84,18 @@ def _render(env: Any) -> Any:
         world.mujoco_renderer.camera_id = -1
 
 
-def _has_fallen(step: Any) -> bool:
-    return bool(step.terminated)
-
-
 def _failure(env: Any) -> Any:
     """Gymnasium's tasks terminate only when a body has fallen. Another's may do so on success."""
     is_pendulum = "gymnasium.envs.mujoco.inverted" in str(getattr(attribute(env, "spec"), "entry_point", ""))
-    return _has_fallen if is_pendulum or attribute(env, "_terminate_when_unhealthy") else None
+    return has_terminated if is_pendulum or attribute(env, "_terminate_when_unhealthy") else None
 
 
 PRESETS = {
     "gymnasium.envs.mujoco": Preset(
         matches=lambda env: has_attribute(env, "mujoco_renderer"),
+        components=mujoco_tasks.components,
+        action_names=mujoco_tasks.action_names,
+        feature_names=mujoco_tasks.feature_names,
         failure=_failure,
         render=_render,
         focus=_focus,

@@ -6,12 +6,21 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from gymnasium import Wrapper
+from gymnasium.wrappers import TransformAction
+
+COMPONENTS_KEY = "reward_components"
+
 
 class RewardSplit(NamedTuple):
-    """The names of a reward's components, and the function of a ``Step`` that gives their values."""
+    """The names of a reward's components, and the function of a ``Step`` that gives their values.
+
+    :param read: if given, that step's ``obs`` and ``next_obs`` are what this reads from the unwrapped environment
+    """
 
     names: tuple[str, ...]
     split: Callable[[Any], Mapping[str, float]]
+    read: Callable[[Any], Any] | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,7 +44,8 @@ class Preset:
     :param registers_ids: whether importing the module registers Gymnasium ids
     :param components: how the reward splits, or None
     :param failure: given an environment or a ``venv``, a function of an episode's last ``Step``, or None
-    :param action_names: of an environment or a ``venv``, or None
+    :param action_names: of an environment or a ``venv``: each ``Discrete`` action's, or each dimension's; or None
+    :param feature_names: one for each number of an observation, or None
     :param mask_reader: given a ``venv``, a function that reads its (environments, actions) mask, or None
     :param observation_wrappers: given the whole wrapped environment, the usual chains to train with, likeliest first
     :param step_rate: a ``venv``'s true steps per second, where ``render_fps`` is not that
@@ -62,6 +72,7 @@ class Preset:
     components: Callable[[Any], RewardSplit | None] = lambda env: None
     failure: Callable[[Any], Callable[[Any], bool] | None] = lambda env: None
     action_names: Callable[[Any], Sequence[str] | None] = lambda env: None
+    feature_names: Callable[[Any], Sequence[str] | None] = lambda env: None
     mask_reader: Callable[[Any], Callable[[], Any] | None] = lambda venv: None
     observation_wrappers: Callable[[Any], Sequence[Sequence[type]]] = lambda env: ()
     step_rate: Callable[[Any], float | None] = lambda venv: None
@@ -104,3 +115,24 @@ def all_agents(env: Any) -> Sequence[Hashable]:
 
 def first_agent(env: Any) -> Sequence[Hashable]:
     return env.possible_agents[:1]
+
+
+def has_terminated(step: Any) -> bool:
+    return bool(step.terminated)
+
+
+def has_not_terminated(step: Any) -> bool:
+    return not step.terminated
+
+
+def steps_as(env: Any) -> str:
+    """The module whose ``step`` the environment has. A subclass with its own may pay anything."""
+    return str(type(env).step.__module__)
+
+
+def inner_action(step: Any) -> Any:
+    """A step's action after Gymnasium's wrappers have clipped or rescaled it."""
+    env, action = step.env, step.action
+    while isinstance(env, Wrapper):
+        action, env = env.action(action) if isinstance(env, TransformAction) else action, env.env
+    return action

@@ -81,6 +81,8 @@ def legend(ax: Axes, handles: Sequence[Artist], names: Sequence[object]) -> None
 
 def figure_size(why: Decomposition) -> tuple[float, float]:
     """Inches in which the actions and the legend fit."""
+    if why.moves is not None:
+        return 8.5, max(3.0, 1.2 + len(why.dimensions) * (0.15 + 0.1 * len(why.components)))
     longest = min(22, max(20, *map(len, why.components)))
     columns = math.ceil((len(why.components) + 3) / _LEGEND_ROWS)
     width = 0.9 + max(4.3, 0.38 * len(why.action_names)) + columns * (0.5 + 0.07 * longest)
@@ -89,6 +91,21 @@ def figure_size(why: Decomposition) -> tuple[float, float]:
 
 def _slanted(why: Decomposition) -> bool:
     return len(why.action_names) * max(map(len, why.action_names)) > 55
+
+
+def draw_pulls(why: Decomposition, value_ax: Axes, ax: Axes) -> None:
+    """The value of the agent's action, beside each component's pull on each dimension."""
+    values, pulls = why.q_values[0], why.pulls
+    height = 0.8 / len(values)
+    for index, value in enumerate(values):
+        value_ax.barh(index, value, **style.fill(index))
+        ax.barh(
+            np.arange(len(pulls)) - 0.4 + (index + 0.5) * height, pulls[:, index], height, **style.fill(index)
+        )
+    finish_rows(value_ax, why.components)
+    finish_rows(ax, why.dimensions)
+    value_ax.set_xlabel(f"expected discounted return\n{LEARNED_LABEL}")
+    ax.set_xlabel(f"← pulls down | pulls up →, in return per unit\n{LEARNED_LABEL}")
 
 
 class BarChart:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import html
 import os
@@ -14,7 +15,7 @@ import jinja2
 
 from sb3_xrl.report.findings import about_unknown_errors, findings
 from sb3_xrl.report.views import Views, counterfactual_video, measured_contrasts, thumbnail_uri, video_uri
-from sb3_xrl.results import Comparison, Outcomes, Result, Summary
+from sb3_xrl.results import Clip, Comparison, Faithfulness, Outcomes, Result, Summary
 from sb3_xrl.results.wording import with_margin
 from sb3_xrl.utils.paths import atomic_path
 
@@ -72,7 +73,7 @@ def show(results: Results, *, title: str = _TITLE) -> InlineReport | None:
 def _render(results: Results, title: str) -> str:
     named: Mapping[str, Any] = results if isinstance(results, Mapping) else {"": results}
     groups = {name: list(group) if isinstance(group, Iterable) else [group] for name, group in named.items()}
-    groups = {name: _with_parts(group) for name, group in groups.items()}
+    groups = {name: _with_parts(_without_unconfirmed_pulls(group)) for name, group in groups.items()}
     if not any(groups.values()):
         raise ValueError("There is nothing to report: pass at least one result.")
     views, data = Views(), []
@@ -92,6 +93,22 @@ def _render(results: Results, title: str) -> str:
         cards=cards,
         data={"cards": data, "paints": views.paints()},
     )
+
+
+def _without_unconfirmed_pulls(results: list[Any]) -> list[Any]:
+    """Where the check does not bear the pulls out, clips keep the value of the action taken, and what was measured."""
+    if all(each.contrast_verdict == "faithful" for each in results if isinstance(each, Faithfulness)):
+        return results
+
+    def without(result: Any) -> Any:
+        if isinstance(result, Summary):
+            return dataclasses.replace(result, clips=tuple(map(without, result.clips)))
+        if not isinstance(result, Clip) or (why := result.step_decompositions) is None or why.moves is None:
+            return result
+        measured = result.what_if and dataclasses.replace(result.what_if, expected=None, beyond_limit=None)
+        return dataclasses.replace(result, step_decompositions=why.without_pulls(), what_if=measured)
+
+    return list(map(without, results))
 
 
 def _with_parts(results: list[Any]) -> list[Any]:

@@ -147,7 +147,10 @@ def _(why: Decomposition, ax: Axes, stacked: bool | None = None, relative: bool 
         raise ValueError(
             f"This decomposition holds {len(why.action)} states. Plot one of them: plot(why[0])."
         )
-    bars.BarChart(ax, why, stacked, relative)
+    if why.moves is None or stacked is not None or relative:
+        bars.BarChart(ax, why, stacked, relative)
+    else:
+        bars.draw_pulls(why[0] if why.is_batch else why, *_split(ax, 2, 2))
 
 
 @_draw.register

@@ -30,7 +30,7 @@ class Screen:
             )
         self.fps = max(clip.fps or 0 for clip in clips)
         height, width = np.max([film.shape[1:3] for film in films], axis=0).tolist()
-        why = clips[0].decomposition
+        why = clips[0].decomposition and clips[0].decomposition.without_pulls()
         chart = (0, 0) if why is None else tuple(round(_DPI * inches) for inches in bars.figure_size(why))
         if width >= 2 * height or why is None:  # a wide scene, such as a road, goes above the bars
             size = max(width + 2 * _MARGIN, chart[0], _LEAST_WIDTH), _CAPTION + height + _MARGIN + chart[1]
@@ -86,7 +86,7 @@ class Screen:
             caption = figure.text(_MARGIN / width, 1 - 46 / height, "", fontsize=12, animated=True)
             if clip.step_decompositions is not None:
                 figure.set_layout_engine("constrained", rect=self._chart)
-                chart = bars.BarChart(figure.add_subplot(), clip.step_decompositions)
+                chart = bars.BarChart(figure.add_subplot(), clip.step_decompositions.without_pulls())
             moving = [caption] if chart is None else [caption, *chart.artists]
             for artist in moving:
                 artist.set_animated(True)

@@ -26,6 +26,8 @@ class Decomposition(Result):
     :param action_names: the actions' names
     :param action: the index of the action that the agent takes; an array for a batch
     :param available: which actions were open to the agent, if that is known
+    :param moves: where the rows are the agent's action and then each of ``dimensions`` moved up and down, by how
+        much each row was moved
     """
 
     q_values: np.ndarray
@@ -33,6 +35,8 @@ class Decomposition(Result):
     action_names: tuple[str, ...]
     action: Any
     available: np.ndarray | None = None
+    moves: np.ndarray | None = None
+    dimensions: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         freeze_names(self, "components")
@@ -49,6 +53,8 @@ class Decomposition(Result):
             raise ValueError(f"action must index the {len(self.action_names)} actions; got {self.action}.")
         if self.available is not None:
             freeze_array(self, "available", self.q_values.shape[:-1], bool)
+        if self.moves is not None:
+            freeze_array(self, "moves", (*batch, 1 + 2 * len(self.dimensions)), float)
 
     @property
     def is_batch(self) -> bool:
@@ -70,13 +76,32 @@ class Decomposition(Result):
         """``q_values`` less each component's mean over the available actions."""
         return self.q_values - self.q_values.mean(axis=-2, keepdims=True, where=self.open_actions[..., None])
 
+    @property
+    def pulls(self) -> np.ndarray:
+        """(dimensions, components): the slope of each component's value along each dimension of the action."""
+        if self.moves is None:
+            raise ValueError(
+                "Only the default rows of a critic for continuous or compound actions have pulls."
+            )
+        values, moves = self.q_values.astype(float), self.moves[..., None]
+        return (values[..., 1::2, :] - values[..., 2::2, :]) / (moves[..., 1::2, :] - moves[..., 2::2, :])
+
+    def without_pulls(self) -> Decomposition:
+        """The agent's own action alone, if the other rows are moves of it."""
+        if self.moves is None:
+            return self
+        fields: dict[str, Any] = {"available": None, "moves": None, "dimensions": ()}
+        return dataclasses.replace(
+            self, q_values=self.q_values[..., :1, :], action_names=self.action_names[:1], **fields
+        )
+
     def __getitem__(self, index: int | slice) -> Decomposition:
         """One state of a batch, or a slice of it."""
         if not self.is_batch:
             raise TypeError("This decomposition describes one state; only a batch can be indexed.")
-        available = None if self.available is None else self.available[index]
+        available, moves = (None if each is None else each[index] for each in (self.available, self.moves))
         return dataclasses.replace(
-            self, q_values=self.q_values[index], action=self.action[index], available=available
+            self, q_values=self.q_values[index], action=self.action[index], available=available, moves=moves
         )
 
     def why_not(self, action: int | str) -> Contrast:

@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 
 import gymnasium as gym
 
-COMPONENTS_KEY = "reward_components"
+from sb3_xrl.presets.preset import COMPONENTS_KEY as COMPONENTS_KEY
+
 NAMES_ATTRIBUTE = "reward_component_names"
 # The name of the one component of an environment that reports none.
 PLAIN_REWARD = "reward"
@@ -102,6 +103,8 @@ def read_components(
 ) -> list[float]:
     """A step's components in the order of ``names``, checked against its reward. Absent ones count as 0."""
     components = info.get(COMPONENTS_KEY, {})
+    if not components and tuple(names) == (PLAIN_REWARD,):
+        components = {PLAIN_REWARD: reward}
     is_in_order = tuple(components) == names
     for name in () if is_in_order else components:
         if name not in names:

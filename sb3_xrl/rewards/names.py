@@ -7,10 +7,11 @@ from typing import Any
 
 import gymnasium as gym
 import numpy as np
+from gymnasium.wrappers import ClipAction, RescaleAction
 
 from sb3_xrl.presets import preset_for
-from sb3_xrl.rewards.contract import NAMES_ATTRIBUTE
-from sb3_xrl.utils.attributes import attribute
+from sb3_xrl.rewards.contract import NAMES_ATTRIBUTE, PLAIN_REWARD
+from sb3_xrl.utils.attributes import attribute, has_attribute
 
 VEC_ENV_ADVICE = (
     "make_vec_env(..., wrapper_class=RewardComponents), "
@@ -27,24 +28,25 @@ def checked_names(names: Iterable[str], what: str) -> tuple[str, ...]:
 
 
 def checked_action_names(names: Iterable[str], space: gym.Space, what: str) -> tuple[str, ...]:
-    """The names as a tuple, if there is one for each action."""
+    """The names as a tuple, if there is one for each ``Discrete`` action, or else for each dimension."""
     checked = checked_names(names, what)
-    if not isinstance(space, gym.spaces.Discrete) or len(checked) != space.n:
-        raise ValueError(f"{what} must name each action of a Discrete space; got {checked} for {space}.")
+    if len(checked) != _n_action_names(space):
+        raise ValueError(
+            f"{what} must name each action of a Discrete space, or each dimension of another; "
+            f"got {checked} for {space}."
+        )
     return checked
 
 
 def component_names(env: Any) -> tuple[str, ...]:
-    """The names of the environment's reward components; an error that shows the wrapper if it has none."""
+    """The names of the environment's reward components. A plain reward counts as one."""
     names = attribute(env, NAMES_ATTRIBUTE)
-    if names is None:
+    if names is None and has_attribute(env, "reward_space") and not has_attribute(env, "set_weight"):
         raise ValueError(
-            "This environment reports no reward components. Wrap it:\n"
-            "    env = RewardComponents(env)  # highway-env and MO-Gymnasium\n"
-            '    env = RewardComponents(env, {"fuel": "key_in_info", "goal": lambda step: ...})  # any other\n'
+            "This environment's reward is a vector. Wrap it: env = RewardComponents(env). "
             f"For several environments, use {VEC_ENV_ADVICE}."
         )
-    return checked_names(names, NAMES_ATTRIBUTE)
+    return (PLAIN_REWARD,) if names is None else checked_names(names, NAMES_ATTRIBUTE)
 
 
 def same_components(env: Any, expected: Sequence[str]) -> None:
@@ -53,7 +55,7 @@ def same_components(env: Any, expected: Sequence[str]) -> None:
     if set(names) != set(expected):
         raise ValueError(
             f"The model's reward components are {tuple(expected)}, but the environment's are {names}. "
-            "Give the environment the same component names, or train a new model."
+            "Give the environment the same component names with RewardComponents, or train a new model."
         )
 
 
@@ -63,9 +65,7 @@ def objective_weights(env: Any) -> dict[str, float] | None:
 
 
 def action_names(env: Any) -> tuple[str, ...] | None:
-    """The names of a discrete environment's actions, or None if it has none."""
-    if not isinstance(env.action_space, gym.spaces.Discrete):
-        return None
+    """The names of an environment's ``Discrete`` actions, or of any other's dimensions; None if it has none."""
     inner = getattr(env.unwrapped, "envs", [env])[0]
     if isinstance(inner, gym.Env):
         names = _names_in_layers(inner)
@@ -73,7 +73,7 @@ def action_names(env: Any) -> tuple[str, ...] | None:
         return None  # in another process, the order of the wrappers is out of sight
     elif (names := attribute(env, "action_names")) is None:
         names = preset_for(env).action_names(env.unwrapped)
-    if names is None or len(set(names)) != env.action_space.n:
+    if names is None or len(set(names)) != _n_action_names(env.action_space):
         return None
     return tuple(map(str, names))
 
@@ -84,8 +84,20 @@ def names_for_actions(env: Any, critic: Any = None) -> tuple[str, ...] | None:
         return (
             critic.action_names if critic is not None else action_names(env) or numbered_actions(int(space.n))
         )
-    names = attribute(env, "action_names")
-    return tuple(map(str, names)) if names is not None and len(set(names)) == np.prod(space.shape) else None
+    return action_names(env)
+
+
+def feature_names(env: Any) -> Sequence[str] | None:
+    """The environment's own, or a preset's unless a wrapper has changed the observation's shape."""
+    if (names := attribute(env, "feature_names")) is not None:
+        return names
+    inner = getattr(env.unwrapped, "envs", [env])[0]
+    if (
+        not isinstance(inner, gym.Env)
+        or inner.observation_space.shape != inner.unwrapped.observation_space.shape
+    ):
+        return None
+    return preset_for(inner).feature_names(inner.unwrapped)
 
 
 def action_label(action: Any, names: Sequence[str] | None) -> str:
@@ -99,10 +111,14 @@ def numbered_actions(count: int) -> tuple[str, ...]:
     return tuple(f"action {index}" for index in range(count))
 
 
+def _n_action_names(space: gym.Space) -> int:
+    return int(space.n if isinstance(space, gym.spaces.Discrete) else np.prod(space.shape or 0))
+
+
 def _names_in_layers(env: gym.Env) -> Sequence[str] | None:
     if getattr(env, "action_names", None) is not None:
         return env.action_names  # type: ignore[attr-defined]
-    if isinstance(env, gym.ActionWrapper):
+    if isinstance(env, gym.ActionWrapper) and not isinstance(env, ClipAction | RescaleAction):
         return None  # the names below it may belong to other indices
     if isinstance(env, gym.Wrapper):
         return _names_in_layers(env.env)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -19,6 +19,10 @@ from sb3_xrl.rewards.vector import WeightedObjectives
 _SEQUENCES = (np.ndarray, list, tuple)
 
 
+class PresetDoesNotFit(BaseException):
+    """The parts of a preset that nobody asked for did not sum. It passes all handlers of an environment's errors."""
+
+
 class RewardComponents(gym.Wrapper, gym.utils.RecordConstructorArgs):
     """Adds ``info["reward_components"]``, and checks at every step that they are finite and sum to the reward.
 
@@ -26,14 +30,17 @@ class RewardComponents(gym.Wrapper, gym.utils.RecordConstructorArgs):
 
     :param env: the environment, inside every wrapper that changes its reward
     :param components: each component's name, mapped to a key of ``info`` (0 on steps without it) or to a
-        function of the :class:`Step`. Not needed for highway-env, MO-Gymnasium, or an environment that
-        fills ``info["reward_components"]`` itself
+        function of the :class:`Step`. Not needed for a known environment, a vector reward, or terms in ``info``
+        that sum to the reward
     :param remainder: the name of one more component, which takes what is left of the reward; all of it,
         if no other is known
     :param weights: for a vector reward, each objective's weight; 1 by default
     :param names: for a vector reward, each objective's name
-    :param action_names: the actions' names, where the environment has none
+    :param action_names: each ``Discrete`` action's name, or each dimension's, where the environment has none
     """
+
+    is_unasked = False
+    _read: Callable[[Any], Any] | None = None
 
     def __init__(
         self,
@@ -60,7 +67,8 @@ class RewardComponents(gym.Wrapper, gym.utils.RecordConstructorArgs):
             _disable_deepcopy=True,
         )
         gym.Wrapper.__init__(self, env)
-        self._names, self._split = _choose_split(env, components, weights, names, remainder is not None)
+        split = _choose_split(env, components, weights, names, remainder is not None)
+        self._names, self._split, self._read = split
         self._remainder = remainder
         if isinstance(self._split, WeightedObjectives):
             weighting = (
@@ -89,8 +97,23 @@ class RewardComponents(gym.Wrapper, gym.utils.RecordConstructorArgs):
         return observation, info
 
     def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
+        if self._read is not None and self._observation is None:  # it was wrapped in mid-episode
+            self._keep(None)
         observation, reward, terminated, truncated, info = self.env.step(action)
-        step = Step(self._observation, action, observation, reward, terminated, truncated, info, self.env)
+        before = self._observation
+        self._keep(observation)
+        after = observation if self._read is None else self._observation
+        step = Step(before, action, after, reward, terminated, truncated, info, self.env)
+        try:
+            reward, components = self._checked(step)
+        except (ValueError, LookupError, TypeError):
+            if self.is_unasked:
+                raise PresetDoesNotFit from None
+            raise
+        return observation, reward, terminated, truncated, {**info, COMPONENTS_KEY: components}
+
+    def _checked(self, step: Step) -> tuple[Any, dict[str, float]]:
+        reward = step.reward
         components = dict.fromkeys(self._names, 0.0)
         components.update(self._split(step))
         if len(components) > len(self._names):
@@ -106,12 +129,12 @@ class RewardComponents(gym.Wrapper, gym.utils.RecordConstructorArgs):
         if abs(rounding) > 1e-6 * abs(float(reward)):
             # Whoever reads the components later may not have seen the steps that excuse it.
             components[max(components, key=lambda name: abs(components[name]))] += rounding
-        self._keep(observation)
-        return observation, reward, terminated, truncated, {**info, COMPONENTS_KEY: components}
+        return reward, components
 
     def _keep(self, observation: Any) -> None:
-        # Some environments overwrite one observation array in place.
-        if self._keeps_observations:
+        if self._read is not None:
+            self._observation = self._read(self.env.unwrapped)
+        elif self._keeps_observations:  # some environments overwrite one observation array in place
             self._observation = (
                 observation.copy() if type(observation) is np.ndarray else copy.deepcopy(observation)
             )
@@ -130,7 +153,10 @@ class RewardComponents(gym.Wrapper, gym.utils.RecordConstructorArgs):
         if isinstance(self._split, MappedComponents):
             cause = f"{self._split.describe_unseen()}Correct the mapping"
         else:
-            cause = "If a wrapper inside RewardComponents changes the reward, pass a mapping that includes it"
+            cause = (
+                "If a wrapper inside RewardComponents changes the reward, or a term is rare, "
+                "pass a mapping that includes it"
+            )
         return f'{cause}, or pass remainder="other" to give the difference a component of its own.'
 
 
@@ -155,16 +181,14 @@ def _choose_split(
         objectives = WeightedObjectives(env, weights, names)
         objectives.sum_below_monitor(env)
         return RewardSplit(objectives.names, objectives)
-    if (known := preset_for(env).components(env.unwrapped)) is not None:
+    known = preset_for(env).components(env.unwrapped)
+    if known is not None and (len(known.names) > 1 or not has_remainder):
         return known
     if has_remainder:
         return RewardSplit((), _no_components)
-    raise ValueError(
-        f"RewardComponents does not know how {env.unwrapped} makes up its reward. Map each component's name "
-        "to a key of info or to a function of the step:\n"
-        '    RewardComponents(env, {"fuel": "fuel_cost", "goal": lambda step: 10.0 * step.terminated})\n'
-        'Or pass remainder="reward" for one component that holds it all.'
-    )
+    from sb3_xrl.rewards.discovery import terms_in_info  # imports torch
+
+    return terms_in_info(env)
 
 
 def _no_components(_: Step) -> dict[str, float]:

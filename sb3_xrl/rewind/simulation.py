@@ -13,7 +13,7 @@ from pettingzoo.utils import wrappers
 from pettingzoo.utils.conversions import aec_to_parallel_wrapper
 from stable_baselines3.common.atari_wrappers import EpisodicLifeEnv
 
-from sb3_xrl.rewards.contract import COMPONENTS_KEY
+from sb3_xrl.presets.preset import COMPONENTS_KEY
 from sb3_xrl.utils.wrappers import layers
 
 GYM_AGENT = "agent"

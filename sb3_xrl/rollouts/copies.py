@@ -11,6 +11,7 @@ from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecEnv
 
 from sb3_xrl.agents.action_masks import action_mask_reader
 from sb3_xrl.agents.agent import evaluating
+from sb3_xrl.agents.critics import critic_in
 from sb3_xrl.agents.episodes import STEP_LIMIT, fitted_inputs
 from sb3_xrl.agents.preprocessing import find_stage
 from sb3_xrl.agents.stepping import vectorized
@@ -42,7 +43,7 @@ class ModelCopies:
         self, model: Any, env: Any, *, deterministic: bool, inputs: TrainingInputs | None = None
     ) -> None:
         self.actor, self.deterministic = ModelActor(model, deterministic), deterministic
-        self.critic: Any = model if hasattr(model, "component_values") else None
+        self.critic: Any = critic_in(model)
         self._given, self._sources = env, {0: EnvSource.of(env)}
         with kept_global_random_state():
             self.env = sample = self.source.new()

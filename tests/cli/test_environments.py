@@ -117,7 +117,7 @@ def test_a_retired_id_names_its_successor(old, new, command):
 def test_mujoco_without_a_display_draws_or_names_the_remedy(backend, tmp_path):
     PPO("MlpPolicy", "Hopper-v5").save(tmp_path / "agent")
     unset = ("DISPLAY", "WAYLAND_DISPLAY", "MUJOCO_GL", "PYOPENGL_PLATFORM")
-    arguments = "-m sb3_xrl explain agent --env Hopper-v5 --episodes 1 --k 1 --max-steps 2".split()
+    arguments = "-m sb3_xrl explain agent --env Hopper-v5 --episodes 1 --k 1 --max-steps 2 --budget 0".split()
     variables = {name: value for name, value in os.environ.items() if name not in unset} | backend
     run = subprocess.run(
         [sys.executable, *arguments], cwd=tmp_path, env=variables, capture_output=True, text=True, check=True

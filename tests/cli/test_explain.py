@@ -182,7 +182,6 @@ def test_a_users_factory_in_the_current_folder_takes_arguments(command, monkeypa
         ("explain model.zip --env CartPole-v1 -e config={a:1", "Write JSON"),
         ("explain model.zip --env CartPole-v1 --out notes.zip/out", "Cannot write"),
         ("explain . --env CartPole-v1", "not an RL Zoo run"),
-        ("train --env CartPole-v1", "--component"),
         ("train --env Pendulum-v1", "Discrete"),
         ("report model.zip", "not an sb3_xrl result"),
         ("report", "nothing to report"),

@@ -34,17 +34,12 @@ def models(command):
 @pytest.mark.parametrize(
     ("line", "message"),
     [
-        (f"{PENDULUM} --component a=b", "--component would have no effect.*Discrete"),
-        (f"{PENDULUM} --remainder all", "--remainder would have no effect.*Discrete"),
-        (f"{PENDULUM} --critic-steps 9", "--critic-steps would have no effect.*Discrete"),
-        (f"{PENDULUM} --action-name push", "--action-name must name each action"),
+        (f"{PENDULUM} --action-name push --action-name pull", "--action-name must name each action"),
         (f"{PENDULUM} --importance max_minus_min", "--importance would have no effect"),
         (f"{PENDULUM} --importance best_minus_second", "--importance 'best_minus_second' does not apply"),
         (f"{PENDULUM} --weight a=1", "--weight is for environments with a vector reward"),
         (f"{PENDULUM} --overwrite", "--overwrite would have no effect"),
         (f"{PENDULUM} -e gravity=1", "unexpected keyword argument 'gravity'"),
-        (f"{MINE} --critic-steps 9", "--critic-steps would have no effect.*--component"),
-        (f"{MINE} --remainder all --critic-steps 0", "--remainder would have no effect"),
         (f"{MINE} --remainder all --critic-steps 9", "--critic-steps must be"),
         (f"{MINE} --action-name one", "--action-name must name each action"),
         (f"{MINE} --component gold=mined --weight a=1", "not both"),

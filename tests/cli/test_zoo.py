@@ -42,7 +42,14 @@ def test_rddqn_trains_under_rl_zoo_and_its_run_is_explained(tmp_path):
     (folder,) = (tmp_path / "logs" / "rddqn").iterdir()
     model = RDDQN.load(next(folder.glob("*.zip")))
     assert (model.gamma, model.components) == (0.8, ("lane_change", "speed", "right_lane", "crash"))
-    run(tmp_path, "-m", "sb3_xrl", "explain", folder, *"--episodes 5 --k 1 --max-steps 3 --out out".split())
+    run(
+        tmp_path,
+        "-m",
+        "sb3_xrl",
+        "explain",
+        folder,
+        *"--episodes 5 --k 1 --max-steps 3 --budget 0 --no-frames --out out".split(),
+    )
     assert load(tmp_path / "out" / "faithfulness.npz").components == model.components
 
 
@@ -50,10 +57,17 @@ def test_a_runs_wrappers_frame_stack_and_statistics_are_applied(tmp_path):
     (tmp_path / "ppo.yml").write_text(CONFIG)
     run(tmp_path, *"-m rl_zoo3.train --algo ppo --env CartPole-v1 --conf-file ppo.yml --eval-freq -1".split())
     folder = tmp_path / "logs" / "ppo" / "CartPole-v1_1"
-    run(tmp_path, "-m", "sb3_xrl", "explain", folder, *"--episodes 3 --k 2 --no-frames --out out".split())
+    run(
+        tmp_path,
+        "-m",
+        "sb3_xrl",
+        "explain",
+        folder,
+        *"--episodes 3 --k 2 --no-frames --budget 0 --out out".split(),
+    )
     env = DummyVecEnv([lambda: gym.wrappers.TimeAwareObservation(gym.make("CartPole-v1"))])
     env = VecFrameStack(VecNormalize.load(folder / "CartPole-v1" / "vecnormalize.pkl", env), 2)
-    expected = summarize(PPO.load(folder / "CartPole-v1.zip"), env, 3, 2, frames=False)
+    expected = summarize(PPO.load(folder / "CartPole-v1.zip"), env, 3, 2, frames=False, budget=0)
     for ours, theirs in zip(load(tmp_path / "out" / "summary.npz").clips, expected.clips, strict=True):
         assert ours.observation == pytest.approx(theirs.observation)
 
@@ -114,7 +128,7 @@ def test_published_runs_open_or_name_the_remedy(tmp_path):
         "old": "Pendulum-v0 is retired.*--env Pendulum-v1",
         "old --env Pendulum-v1": "^$",
         "old --env MountainCarContinuous-v0": "The run observes",
-        "old --env Pendulum-v1 --remainder all": "no effect",
+        "old --env Pendulum-v1 --critic-steps 100": "^$",
         "blind --remainder alive --critic-steps 100 --action-name left --action-name right": "^$",
         "lost": "vecnormalize.pkl is missing",
         "own": "Cannot find the env_wrapper",

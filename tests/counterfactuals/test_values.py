@@ -317,7 +317,7 @@ def test_real_simulators_equal_a_plain_loop(env_id, restore):
         for steer in (lambda since, own: own, lambda since, own: own if since else env.action_space.high / 2)
     )
     right = own - right
-    np.testing.assert_allclose(found.difference[0], right, atol=1e-4 + 2 * found.margin.max())
+    np.testing.assert_allclose(found.total_difference, right, atol=1e-4 + 2 * found.total_margin.max())
     assert abs(right[0]) > 0.05
 
 

@@ -82,7 +82,7 @@ def test_the_agents_own_action_gives_exactly_0_and_the_frames_of_its_episode():
         observation = env.step(model.predict(observation, deterministic=True)[0])[0]
     own = model.predict(observation, deterministic=True)[0]
     found = what_if(model, env, 4, 10, {"its own": own}, frames=True)
-    assert found.difference.tolist() == found.margin.tolist() == [[0]]
+    assert found.difference.tolist() == found.margin.tolist() == [[0] * 8]
     clip = found.counterfactual
     assert np.array_equal(clip.real.frames, clip.other.frames)
     rewards = []

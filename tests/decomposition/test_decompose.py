@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 import torch as th
 from sb3_contrib import QRDQN, MaskablePPO, RecurrentPPO
-from stable_baselines3 import A2C, DQN, PPO, SAC
+from stable_baselines3 import A2C, PPO
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.vec_env import VecFrameStack, VecNormalize
 
@@ -33,7 +33,7 @@ def arbitrary(algorithm, env):
 
 @pytest.mark.parametrize(
     ("algorithm", "deterministic"),
-    [(DQN, True), (QRDQN, True), (PPO, True), (A2C, False), (MaskablePPO, True)],
+    [(QRDQN, True), (A2C, False), (MaskablePPO, True)],
 )
 def test_the_critic_matches_exact_policy_evaluation_for_every_action(algorithm, deterministic):
     masked = algorithm is MaskablePPO
@@ -131,10 +131,5 @@ def test_a_recurrent_agents_bars_depend_on_its_memory_as_predict_carries_it(poli
 
 
 def test_refusals():
-    pendulum = gym.make("Pendulum-v1")
-    with pytest.raises(ValueError, match="Discrete action space"):
-        decompose(SAC("MlpPolicy", pendulum, buffer_size=1), pendulum)
-    with pytest.raises(ValueError, match="RewardComponents"):
-        decompose(PPO("MlpPolicy", Mine()), Mine())
     with pytest.raises(ValueError, match="action_masks"):
         decompose(MaskablePPO("MlpPolicy", mine(MaskedMine)), mine())

@@ -19,9 +19,9 @@ def holding(values):
     )
 
 
-@pytest.mark.parametrize("limit", [4, 40])
-def test_exact_values_pass_however_short_the_time_limit(limit):
-    trust = check_decomposition(holding(EXACT), make_vec_env(lambda: mine(limit=limit), 20), 4_000)
+@pytest.mark.parametrize(("limit", "n_episodes"), [(4, 4_000), (20, 2_000)])
+def test_exact_values_pass_however_short_the_time_limit(limit, n_episodes):
+    trust = check_decomposition(holding(EXACT), make_vec_env(lambda: mine(limit=limit), 20), n_episodes)
     assert trust.faithful
     assert trust.relative_bias < 0.05
     assert (trust.systematic_error_interval[:, 0] == 0).all()

@@ -3,7 +3,6 @@
 import csv
 import inspect
 
-import gymnasium as gym
 import numpy as np
 import pytest
 import torch as th
@@ -165,7 +164,6 @@ def test_stock_dqn_predicts_with_the_policy_but_will_not_train_it(tmp_path):
 @pytest.mark.parametrize(
     ("make", "message"),
     [
-        (lambda: small(gym.make("CartPole-v1")), r"env = RewardComponents\(env"),
         (
             lambda: small(TransformReward(mine(), lambda r: 2 * r)).learn(5),
             "put RewardComponents outside it",

@@ -129,7 +129,7 @@ def test_the_clip_plays_both_agents_from_the_fork(tmp_path):
         "failed",
         ("jump", "walk"),
     )
-    assert '"new" fails in 100% of episodes, against 0%.' in str(change)
+    assert '"new" fails in 100% of episodes, against 0%' in str(change)
 
 
 def test_each_agent_sees_through_its_own_preprocessing_and_memory():

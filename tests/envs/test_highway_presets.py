@@ -138,6 +138,6 @@ def test_a_subclass_is_known_unless_it_changes_the_reward():
     assert known_split(Doubled({"vehicles_count": 0})) is None
 
 
-@pytest.mark.parametrize("name", ["exit-v1", "two-way-v0", "intersection-multi-agent-v0", "CartPole-v1"])
+@pytest.mark.parametrize("name", ["intersection-multi-agent-v0", "Taxi-v4", "Hopper-v4"])
 def test_other_rewards_are_not_claimed(name):
     assert known_split(gym.make(name)) is None

@@ -190,7 +190,7 @@ def test_failure_is_the_users_rule_else_is_success_else_the_presets_else_nothing
     assert (last.obs.argmax(), last.action, last.next_obs.argmax(), last.reward) == (19, 0, 20, 1)
     undefined = evaluate(model, Corridor(), n_episodes)
     assert (undefined.failed, undefined.failure_rate, "fail" in str(undefined)) == (None, None, False)
-    assert "worst episode" in str(undefined)
+    assert ("Every episode earns the same." if n_episodes > 1 else "worst episode") in str(undefined)
 
 
 @pytest.mark.parametrize(

@@ -139,7 +139,8 @@ def test_names_show_as_typed_and_large_results_fit_a_phone(visit):
     ]
     page = visit({MARKUP: [*results, *(make() for make in EVERY_KIND.values())]}, width=360, title=MARKUP)
     assert page.title() == page.locator("h1").inner_text() == MARKUP
-    assert part(page, "legend").first.locator("span").all_text_contents()[:5] == list(AWKWARD)
+    legends = [each.locator("span").all_text_contents()[:5] for each in part(page, "legend").all()]
+    assert list(AWKWARD) in legends
     assert page.locator("b", has_text="a_$x$").filter(has_not_text=MARKUP).count() == 0
     assert page.evaluate("() => document.documentElement.scrollWidth") == 360
     assert "seed=123" in page.locator("footer").inner_text()

@@ -4,6 +4,7 @@ import json
 import subprocess
 import sys
 import zipfile
+from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
@@ -26,6 +27,8 @@ def contents(value):
             if f.name != "versions"
         }
         return {"type": type(value).__name__, **fields}
+    if isinstance(value, Mapping):
+        return {key: contents(item) for key, item in value.items()}
     return [contents(item) for item in value] if isinstance(value, tuple) else value
 
 

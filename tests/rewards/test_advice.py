@@ -42,7 +42,6 @@ def linear():
     ("mistake", "advice", "followed"),
     [
         (treasure, r"RewardComponents\(env\)", lambda: RewardComponents(treasure())),
-        (Mine, "key_in_info", lambda: RewardComponents(Mine(), BOTH)),
         (
             lambda: make_vec_env(TREASURE),
             "wrapper_class=RewardComponents",
@@ -56,9 +55,9 @@ def linear():
             ),
         ),
         (
-            lambda: RewardComponents(Mine()),
+            lambda: RewardComponents(halved(Mine())),
             'remainder="reward"',
-            lambda: RewardComponents(Mine(), remainder="reward"),
+            lambda: RewardComponents(halved(Mine()), remainder="reward"),
         ),
         (
             lambda: RewardComponents(Mine(), {"gold": "mined"}),

@@ -95,7 +95,7 @@ def test_vector_rewards_become_weighted_components_and_a_scalar(linear):
 @pytest.mark.parametrize(
     ("make", "message"),
     [
-        (lambda: RewardComponents(Mine()), "Map each component"),
+        (lambda: RewardComponents(gym.make("FrozenLake-v1")), "Map each component"),
         (lambda: RewardComponents(Mine(), ["mined"]), "must map"),
         (lambda: RewardComponents(Mine(), {"a": "mined"}, remainder="a"), "distinct"),
         (lambda: RewardComponents(Mine(), weights=[1]), "vector reward"),

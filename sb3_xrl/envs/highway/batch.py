@@ -12,7 +12,7 @@ from stable_baselines3.common.monitor import Monitor
 
 from sb3_xrl.envs.highway.drivers import DriverPay, DriverReward
 from sb3_xrl.envs.highway.roads import Roads
-from sb3_xrl.presets.highway import highway_components
+from sb3_xrl.presets.highway_rewards import highway_components
 from sb3_xrl.rewards import RewardComponents
 from sb3_xrl.rewind.simulation import GYM_AGENT
 from sb3_xrl.utils.wrappers import layers

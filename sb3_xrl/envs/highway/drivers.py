@@ -10,7 +10,7 @@ from typing import Any
 
 import gymnasium as gym
 
-from sb3_xrl.presets.highway import is_highway
+from sb3_xrl.presets.highway_rewards import is_highway
 from sb3_xrl.rewards.contract import COMPONENTS_KEY
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from sb3_xrl.envs.highway import kernels
 from sb3_xrl.envs.highway.config import default_config, plain_copy, updated_config
 from sb3_xrl.envs.highway.roads import Roads, report
-from sb3_xrl.presets.highway import highway_components
+from sb3_xrl.presets.highway_rewards import highway_components
 
 if TYPE_CHECKING:
     from sb3_xrl.envs.highway.drawing import Painter

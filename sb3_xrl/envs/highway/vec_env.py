@@ -16,7 +16,7 @@ from sb3_xrl.envs.highway.config import default_config, plain_copy, updated_conf
 from sb3_xrl.envs.highway.drivers import DriverLike, DriverPay, DriverReward
 from sb3_xrl.envs.highway.env import FastHighwayEnv, config_from_options
 from sb3_xrl.envs.highway.roads import Roads, report
-from sb3_xrl.presets.highway import HIGHWAY_COMPONENT_NAMES, highway_components
+from sb3_xrl.presets.highway_rewards import HIGHWAY_COMPONENT_NAMES, highway_components
 from sb3_xrl.rewards.contract import COMPONENTS_KEY
 from sb3_xrl.utils.checks import require_count
 

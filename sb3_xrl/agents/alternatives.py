@@ -44,7 +44,7 @@ def alternatives_in(space: ActionSpace, actions: Any = None) -> list[Alternative
         return (
             [_given(space, None, index) for index in range(space.space.n)]
             if space.is_discrete
-            else _moves(space)
+            else _nothing_in(space) + moves_in(space)
         )
     if isinstance(actions, str) or not isinstance(actions, Iterable) or not len(actions):  # type: ignore[arg-type]
         raise ValueError(f"actions must be a list of actions, or a dict of them by name; got {actions!r}.")
@@ -58,10 +58,15 @@ def alternatives_in(space: ActionSpace, actions: Any = None) -> list[Alternative
     return list(found.values())
 
 
-def _moves(space: ActionSpace) -> list[Alternative]:
+def _nothing_in(space: ActionSpace) -> list[Alternative]:
     has_zero = (space.low <= 0).all() and (space.high >= 0).all()
-    moves = [Alternative.fixed(_NOTHING, np.zeros(space.size))] if has_zero else []
-    sizes = _MOVE * (space.high - space.low) if space.is_continuous else np.ones(space.size)
+    return [Alternative.fixed(_NOTHING, np.zeros(space.size))] if has_zero else []
+
+
+def moves_in(space: ActionSpace) -> list[Alternative]:
+    """Each dimension that can move, up and then down."""
+    moves, ranges = [], space.high - space.low
+    sizes = _MOVE * ranges if space.is_continuous else np.minimum(ranges, 1)
     for name, size, unit in zip(space.dimensions, sizes.tolist(), np.eye(space.size), strict=True):
         for move in (size, -size) if size else ():
             moves.append(
