@@ -15,7 +15,7 @@ import torch as th
 from agents import PUBLISHED, load_agent, own_play, replay
 from gymnasium import spaces
 
-from sb3_xrl import summarize
+from sb3_xrl import RewardComponents, summarize
 
 K, SPACING = 8, 16
 COVIZ_STEPS, COVIZ_LEAST_STEPS = 7, 5
@@ -152,6 +152,8 @@ def main():
     warnings.simplefilter("ignore")
     for name in args.names:
         agent = load_agent(args.folder, name)
+        if name != "driver":  # so that the plain loops have the components too
+            agent = agent._replace(make=lambda make=agent.make: RewardComponents(make()))
         n_futures = 10 * args.futures if name == "driver" else args.futures
         options = {"n_episodes": args.episodes, "frames": False}
         summaries = {

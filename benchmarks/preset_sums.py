@@ -23,7 +23,8 @@ def main():
     parser.add_argument("--steps", type=int, default=2000)
     args = parser.parse_args()
     for name in args.ids:
-        env = gym.make(name, config={"vehicles_count": 4, "simulation_frequency": 10})
+        env = gym.make(name)
+        env.unwrapped.configure({"vehicles_count": 4, "simulation_frequency": 10})
         split, worst, n_episodes, paying = preset_for(env).components(env.unwrapped).split, 0.0, 0, Counter()
         env.action_space.seed(0)
         env.reset(seed=0)

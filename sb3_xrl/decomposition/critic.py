@@ -32,6 +32,8 @@ from sb3_xrl.results import Decomposition
 from sb3_xrl.utils.batches import each
 from sb3_xrl.utils.checks import require_count
 
+_SETTINGS = ("gamma", "learning_rate", "policy_kwargs", "device")
+
 
 class DecomposedCritic(RDDQN):
     """Each component's value under another model's policy. :func:`decompose` makes one.
@@ -173,9 +175,9 @@ def decompose(
     agent = Agent(model)
     require_count(100, total_timesteps=total_timesteps)
     if not isinstance(agent.action_space, spaces.Discrete):
-        if callback is not None:
-            raise ValueError(
-                f"callback needs a Discrete action space, not {agent.action_space}. Leave it out."
+        if unknown := sorted(dqn_arguments.keys() - _SETTINGS) + ["callback"] * (callback is not None):
+            raise TypeError(
+                f"Unless actions are Discrete, a critic takes only {_SETTINGS}. Leave out {unknown}."
             )
         with open_runner(model, env) as runner, th.enable_grad():
             return ActionCritic.fitted(

@@ -59,8 +59,11 @@ def _aim_lidar(venv: Any, lanes: Sequence[int], step: int) -> None:
 
 
 def _has_crashed(step: Any) -> bool:
-    """A crash pays -100, and still -1 where rewards are clipped."""
-    return bool(step.terminated and step.reward <= -1)
+    """By the simulator, as a wrapper may change the reward. Of one in another process, only that can be seen."""
+    if not step.terminated or step.env is None:
+        return bool(step.terminated and step.reward <= 0)
+    env = step.env.unwrapped
+    return bool(env.lander.awake if hasattr(env, "lander") else env.game_over or env.hull.position.x < 0)
 
 
 def _new_world(env: Any) -> None:

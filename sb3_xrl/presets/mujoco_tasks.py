@@ -72,7 +72,7 @@ def action_names(env: Any) -> list[str] | None:
 
 
 def feature_names(env: Any) -> list[str] | None:
-    if (task := _task_of(env)) is None:
+    if (task := _task_of(env)) is None or type(env)._get_obs.__module__ != steps_as(env):
         return None
     if task in _OWN_FEATURES:
         return _OWN_FEATURES[task].split(", ")

@@ -118,7 +118,9 @@ def _failures(summary: Summary, first: Clip) -> Finding:
     )
     text = f"Of {counted(len(summary.clips), 'bad episode')} shown, {tally}."
     if first.failure and first.failure.rescue and first.reason:
-        text += f" In {first.place}, the last chance was at step {first.step}: {first.reason.alternative}."
+        text += (
+            f" In {first.place}, the last chance found was at step {first.step}: {first.reason.alternative}."
+        )
     return Finding("Where it went wrong", text)
 
 

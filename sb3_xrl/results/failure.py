@@ -52,7 +52,10 @@ class Failure(files.Storable):
             bad = "earns no more" if is_any_gain else f"earns {number(self.poor_return)} or less"
             helped = "raised its return" + f" above {number(self.poor_return)}" * (not is_any_gain)
         if self.verdict == "avoidable":
-            return f"{happened} Step {key_step:,} is the last at which an action that was tried {helped}."
+            later = min((step for step in self.risk if step > key_step), default=key_step)
+            gap = f" The budget ran out before steps {key_step + 1:,} to {later - 1:,} were tried."
+            text = f"{happened} Step {key_step:,} is the last at which an action that was tried {helped}."
+            return text + gap * (later > key_step + 1)
         if self.lucky_step is not None:
             return (
                 f"{happened} That was bad luck: from step {self.lucky_step:,} it {bad} in only "

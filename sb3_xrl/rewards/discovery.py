@@ -21,7 +21,10 @@ from sb3_xrl.rewind.source import EnvSource
 
 Path = tuple[Any, ...]
 _STEPS, _MOST_LISTED = 500, 20
-_TERM, _COST = re.compile("reward|bonus|cost|penalt", re.IGNORECASE), re.compile("cost|penalt", re.IGNORECASE)
+_TERM, _COST = (
+    re.compile("reward|bonus|alive|cost|penalt", re.IGNORECASE),
+    re.compile("cost|penalt", re.IGNORECASE),
+)
 
 
 def terms_in_info(env: gym.Env) -> RewardSplit:
@@ -30,23 +33,23 @@ def terms_in_info(env: gym.Env) -> RewardSplit:
         rewards, columns = _trial(env)
     except Exception as error:  # random actions, or the copying, may fail in any way
         raise _unknown(env, f"A trial on a copy of it failed: {error}", []) from error
-    if rewards.any():
-        terms = {path: column for path, column in columns.items() if not _sums_to(column, rewards)}
-        for signs in (*_by_name(columns, terms), _by_regression(terms, rewards)):
-            total = sum(sign * columns[path] for path, sign in signs.items())
-            # One constant can equal another by chance.
-            if (len(signs) > 1 or np.ptp(rewards)) and signs and _sums_to(total, rewards):
-                named = dict(zip(_names(list(signs)), signs.items(), strict=True))
-                return RewardSplit(tuple(named), partial(_split, named))
+    terms = {path: column for path, column in columns.items() if not _sums_to(column, rewards)}
+    for signs in (*_by_name(columns, terms), _by_regression(terms, rewards)) if rewards.any() else ():
+        total = sum(sign * columns[path] for path, sign in signs.items())
+        # One constant can equal another by chance.
+        if signs and (len(signs) > 1 or np.ptp(rewards)) and _sums_to(total, rewards):
+            # Nothing shows the sign of a cost that has not been paid.
+            losses = {path for path in signs if _COST.search(str(path[-1])) and not columns[path].any()}
+            named = dict(zip(_names(list(signs)), signs.items(), strict=True))
+            return RewardSplit(tuple(named), partial(_split, named, losses))
     seen = ", ".join(f"{_dotted(path)} ({columns[path].mean():.3g})" for path in list(columns)[:_MOST_LISTED])
     finding = (
-        f"these numbers in info, with their means, did not sum to it ({rewards.mean():.3g}): {seen}."
+        f"these numbers in info, with their means, did not sum to it ({rewards.mean():.3g}) in two parts or more"
         if rewards.any()
-        else f"it was always 0, so nothing shows whether these numbers in info are its terms: {seen}."
+        else "it was always 0, so nothing shows whether these numbers in info are its terms"
     )
-    raise _unknown(
-        env, f"In {_STEPS} random steps, {finding if seen else 'info held no numbers.'}", list(columns)
-    )
+    finding = f"{finding}: {seen}." if seen else "info held no numbers."
+    raise _unknown(env, f"In {_STEPS} random steps, {finding}", list(terms))
 
 
 def _trial(env: gym.Env) -> tuple[np.ndarray, dict[Path, np.ndarray]]:
@@ -103,6 +106,8 @@ def _by_regression(columns: dict[Path, np.ndarray], rewards: np.ndarray) -> dict
     basis: dict[Path, np.ndarray] = {}
     spanned = np.zeros((len(rewards), 0))
     for path in sorted(columns, key=lambda path: not _TERM.search(_dotted(path))):
+        if not (_TERM.search(_dotted(path)) or _may_be_a_term(columns[path], columns)):
+            continue
         new = columns[path] - spanned @ (spanned.T @ columns[path])
         if (size := np.linalg.norm(new)) > 1e-5 * np.linalg.norm(columns[path]):
             basis[path], spanned = columns[path], np.column_stack([spanned, new / size])
@@ -111,10 +116,18 @@ def _by_regression(columns: dict[Path, np.ndarray], rewards: np.ndarray) -> dict
     weights = np.linalg.lstsq(np.column_stack(list(basis.values())), rewards, rcond=None)[0].round()
     signs = {path: int(weight) for path, weight in zip(basis, weights, strict=True) if abs(weight) == 1}
     # A term that never paid in the trial may later. The wrapper checks the sum at every step.
-    are_costs = any(sign < 0 for sign in signs.values())
-    idle = [path for path in columns if _TERM.search(_dotted(path)) and not columns[path].any()]
-    signs |= {path: -1 if are_costs and _COST.search(str(path[-1])) else 1 for path in idle}
+    signs |= {path: 1 for path in columns if _TERM.search(_dotted(path)) and not columns[path].any()}
     return {path: signs[path] for path in columns if path in signs}
+
+
+def _may_be_a_term(column: np.ndarray, columns: dict[Path, np.ndarray]) -> bool:
+    """Not a constant count, such as of lives, and not what another number was a step ago, such as a former score."""
+    if not np.ptp(column):
+        return not column[0].is_integer()
+    changes = np.flatnonzero(np.diff(column))
+    return not any(
+        np.mean(column[changes + 1] == other[changes]) > 0.5 for other in columns.values() if np.ptp(other)
+    )
 
 
 def _dotted(path: Path) -> str:
@@ -126,13 +139,14 @@ def _names(paths: list[Path]) -> list[str]:
     return last if len(set(last)) == len(last) else list(map(_dotted, paths))
 
 
-def _split(terms: dict[str, tuple[Path, int]], step: Step) -> dict[str, float]:
+def _split(terms: dict[str, tuple[Path, int]], losses: set[Path], step: Step) -> dict[str, float]:
     components = {}
     for name, (path, sign) in terms.items():
         holder: Any = step.info
         for key in path[:-1]:
-            holder = holder.get(key, {})
-        components[name] = sign * as_number(holder.get(path[-1], 0.0))
+            holder = holder.get(key) or {}
+        value = 0.0 if (found := holder.get(path[-1])) is None else as_number(found)
+        components[name] = -abs(value) if path in losses else sign * value
     return components
 
 

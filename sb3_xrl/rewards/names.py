@@ -7,12 +7,21 @@ from typing import Any
 
 import gymnasium as gym
 import numpy as np
-from gymnasium.wrappers import ClipAction, RescaleAction
+from gymnasium.wrappers import (
+    ClipAction,
+    DtypeObservation,
+    FlattenObservation,
+    NormalizeObservation,
+    RescaleAction,
+    RescaleObservation,
+)
 
 from sb3_xrl.presets import preset_for
 from sb3_xrl.rewards.contract import NAMES_ATTRIBUTE, PLAIN_REWARD
 from sb3_xrl.utils.attributes import attribute, has_attribute
+from sb3_xrl.utils.wrappers import layers
 
+_KEEPING_FEATURES = (DtypeObservation, FlattenObservation, NormalizeObservation, RescaleObservation)
 VEC_ENV_ADVICE = (
     "make_vec_env(..., wrapper_class=RewardComponents), "
     'with any arguments in wrapper_kwargs={"components": ...}'
@@ -88,16 +97,17 @@ def names_for_actions(env: Any, critic: Any = None) -> tuple[str, ...] | None:
 
 
 def feature_names(env: Any) -> Sequence[str] | None:
-    """The environment's own, or a preset's unless a wrapper has changed the observation's shape."""
+    """The environment's own, or a preset's unless a wrapper may have moved the numbers."""
     if (names := attribute(env, "feature_names")) is not None:
         return names
     inner = getattr(env.unwrapped, "envs", [env])[0]
-    if (
-        not isinstance(inner, gym.Env)
-        or inner.observation_space.shape != inner.unwrapped.observation_space.shape
+    if not isinstance(inner, gym.Env) or any(
+        isinstance(layer, gym.ObservationWrapper) and not isinstance(layer, _KEEPING_FEATURES)
+        for layer in layers(inner)
     ):
         return None
-    return preset_for(inner).feature_names(inner.unwrapped)
+    names = preset_for(inner).feature_names(inner.unwrapped)
+    return names if names and len(names) == np.prod(inner.observation_space.shape or 0) else None
 
 
 def action_label(action: Any, names: Sequence[str] | None) -> str:

@@ -154,7 +154,7 @@ class RewardComponents(gym.Wrapper, gym.utils.RecordConstructorArgs):
             cause = f"{self._split.describe_unseen()}Correct the mapping"
         else:
             cause = (
-                "If a wrapper inside RewardComponents changes the reward, or a term is rare, "
+                "If a wrapper inside RewardComponents changes the reward or the action, or a term is rare, "
                 "pass a mapping that includes it"
             )
         return f'{cause}, or pass remainder="other" to give the difference a component of its own.'

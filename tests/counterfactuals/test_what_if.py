@@ -88,8 +88,9 @@ def test_the_agents_own_action_gives_exactly_0_and_the_frames_of_its_episode():
     rewards = []
     for _ in range(4):
         observation, reward, *_ = env.step(model.predict(observation, deterministic=True)[0])
-        rewards.append([reward])
-    assert clip.real.rewards.tolist() == clip.other.rewards.tolist() == rewards
+        rewards.append(reward)
+    assert clip.real.rewards.tolist() == clip.other.rewards.tolist()
+    assert clip.real.rewards.sum(axis=1) == pytest.approx(rewards)
 
 
 def test_without_rendering_the_clip_shows_observations():

@@ -95,6 +95,12 @@ def test_the_cost_grows_with_the_logarithm_of_the_length():
     assert long.n_measuring_steps / 640 <= 2.5 * short.n_measuring_steps / 40
 
 
+def test_a_search_that_the_budget_stops_says_what_it_left_out():
+    (clip,) = failures(Cliff(200), frames=False, budget=1000).clips
+    assert clip.step < 60
+    assert f"The budget ran out before steps {clip.step + 1} to" in clip.finding
+
+
 def test_a_continuous_rescue():
     env = Cliff(needed=3)
     env.action_space, env.action_names = spaces.Box(-1, 1, (1,)), ("pedal",)

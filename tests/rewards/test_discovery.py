@@ -47,6 +47,29 @@ def test_terms_that_sum_are_found_and_the_environment_is_not_played(report, name
         assert sum(info["reward_components"].values()) == pytest.approx(reward)
 
 
+@pytest.mark.parametrize("sign", [1, -1])
+def test_a_cost_that_first_comes_after_the_trial_is_a_loss(sign):
+    shop = Shop(lambda s, r, w: {"reward_a": s - r, "reward_b": -w, "penalty": 0})
+    env = RewardComponents(shop)
+    shop.report = lambda s, r, w: {"reward_a": s, "reward_b": -w, "penalty": sign * r}
+    env.reset(seed=0)
+    assert env.step(0)[4]["reward_components"]["penalty"] == -0.3
+
+
+def test_a_count_or_a_running_total_is_no_term():
+    class Scored(Shop):
+        score = 0.0
+
+        def step(self, action):
+            observation, reward, *ending, info = super().step(action)
+            before, self.score = self.score, self.score + reward
+            return observation, reward, *ending, info | {"score": self.score, "before": before}
+
+    for env in (Shop(lambda s, r, w: {"gain": s - r - w + 1, "lives": 1}), Scored(lambda *_: {})):
+        with pytest.raises(ValueError, match="did not sum"):
+            RewardComponents(env)
+
+
 def test_an_older_mujoco_task_is_found_by_its_info():
     assert RewardComponents(gym.make("HalfCheetah-v4")).reward_component_names == (
         "reward_run",
@@ -59,7 +82,7 @@ def test_an_older_mujoco_task_is_found_by_its_info():
     [
         lambda s, r, w: {"rewards": {"sales": s, "waste": w / 2}},
         lambda s, r, w: {"rewards": {"sales": s, "waste": -w}},
-        lambda s, r, w: {"rewards": {"sales": s - r - w}},
+        lambda s, r, w: {"reward": s - r - w, "rewards": {"sales": s}},
     ],
 )
 def test_otherwise_the_error_lists_the_numbers_and_a_mapping_that_works(report):
@@ -68,4 +91,4 @@ def test_otherwise_the_error_lists_the_numbers_and_a_mapping_that_works(report):
     (line,) = (line for line in str(error.value).splitlines() if line.startswith("    "))
     env = eval(line.strip(), {"RewardComponents": RewardComponents, "env": Shop(report)})
     env.reset(seed=0)
-    assert env.step(1)[4]["reward_components"]["sales"] != 0
+    assert env.step(1)[4]["reward_components"]["sales"] > 0

@@ -111,6 +111,18 @@ def test_highway_envs_other_scenarios(name, config, n_steps):
     assert sum(map(bool, paid(gym.make(name, config=config), n_steps).values())) >= 2
 
 
+@pytest.mark.parametrize("n_episodes", [1, 2])
+def test_a_crash_is_a_failure_whatever_a_wrapper_pays_for_it(n_episodes):
+    env = gym.wrappers.TransformReward(gym.make("LunarLander-v3"), abs)
+    assert evaluate(PPO("MlpPolicy", env, seed=0), env, n_episodes).failure_rate == 1
+
+
+def test_features_lose_their_names_where_a_wrapper_may_move_them():
+    env = pendulum()
+    assert feature_names(gym.wrappers.NormalizeObservation(env))[2] == "angular velocity"
+    assert feature_names(gym.wrappers.TransformObservation(env, np.flip, None)) is None
+
+
 def pendulum():
     return gym.make("Pendulum-v1", max_episode_steps=10)
 
