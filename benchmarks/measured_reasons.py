@@ -21,17 +21,17 @@ K, SPACING = 8, 16
 COVIZ_STEPS, COVIZ_LEAST_STEPS = 7, 5
 
 
-def steer_of(found, row, space):
+def steer_of(found, row, space, dimensions):
     """An alternative as a plain function. A moved dimension is moved at each step of the hold."""
     name, first = found.action_names[row], found.actions[row]
 
     def steer(since, action, rng):
         if since >= found.hold:
             return action
-        if not name.startswith("action["):
+        dimension, _, move = name.rpartition(" ")
+        if dimension not in dimensions:
             return first
-        dimension, move = name.removeprefix("action[").split("] ")
-        moved = action + float(move) * (np.arange(len(action)) == int(dimension))
+        moved = action + float(move) * np.equal(dimensions, dimension)
         return np.clip(moved, space.low, space.high).astype(np.float32)
 
     return steer
@@ -40,6 +40,7 @@ def steer_of(found, row, space):
 def check_reasons(agent, summary, n_futures):
     """For each measured reason and each of the bars' beliefs, whether it is real."""
     measured, believed, space = [], [], agent.model.action_space
+    dimensions = agent.make().get_wrapper_attr("action_names") if space.shape else ()
     for clip in summary.clips:
         for found in filter(None, [clip.what_if, clip.what_if_held]):
             claims = []
@@ -51,7 +52,7 @@ def check_reasons(agent, summary, n_futures):
                     names = contrast.msx_plus if contrast.advantage > 0 else contrast.msx_minus
                     claims += [(tally, row, name, contrast.difference[name]) for name in names[:1]]
             if rows := sorted({row for _, row, _, _ in claims}):
-                steers = [own_play, *(steer_of(found, row, space) for row in rows)]
+                steers = [own_play, *(steer_of(found, row, space, dimensions) for row in rows)]
                 count = 1 if found.exact else n_futures
                 returns = replay(agent, clip.episode, clip.step, steers, count, found.action_noise).mean(
                     axis=0

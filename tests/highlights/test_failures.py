@@ -96,7 +96,7 @@ def test_the_cost_grows_with_the_logarithm_of_the_length():
 
 
 def test_a_search_that_the_budget_stops_says_what_it_left_out():
-    (clip,) = failures(Cliff(200), frames=False, budget=1000).clips
+    (clip,) = failures(Cliff(200), frames=False, budget=2500).clips
     assert clip.step < 60
     assert f"The budget ran out before steps {clip.step + 1} to" in clip.finding
 
