@@ -19,7 +19,6 @@ from gymnasium.wrappers import (
 from sb3_xrl.presets import preset_for
 from sb3_xrl.rewards.contract import NAMES_ATTRIBUTE, PLAIN_REWARD
 from sb3_xrl.utils.attributes import attribute, has_attribute
-from sb3_xrl.utils.wrappers import layers
 
 _KEEPING_FEATURES = (DtypeObservation, FlattenObservation, NormalizeObservation, RescaleObservation)
 VEC_ENV_ADVICE = (
@@ -101,10 +100,7 @@ def feature_names(env: Any) -> Sequence[str] | None:
     if (names := attribute(env, "feature_names")) is not None:
         return names
     inner = getattr(env.unwrapped, "envs", [env])[0]
-    if not isinstance(inner, gym.Env) or any(
-        isinstance(layer, gym.ObservationWrapper) and not isinstance(layer, _KEEPING_FEATURES)
-        for layer in layers(inner)
-    ):
+    if not isinstance(inner, gym.Env) or not _keeps_features(inner):
         return None
     names = preset_for(inner).feature_names(inner.unwrapped)
     return names if names and len(names) == np.prod(inner.observation_space.shape or 0) else None
@@ -119,6 +115,12 @@ def action_label(action: Any, names: Sequence[str] | None) -> str:
 def numbered_actions(count: int) -> tuple[str, ...]:
     """Names for actions that have none."""
     return tuple(f"action {index}" for index in range(count))
+
+
+def _keeps_features(env: gym.Env) -> bool:
+    if isinstance(env, gym.ObservationWrapper) and not isinstance(env, _KEEPING_FEATURES):
+        return False
+    return not isinstance(env, gym.Wrapper) or _keeps_features(env.env)
 
 
 def _n_action_names(space: gym.Space) -> int:
