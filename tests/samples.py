@@ -6,7 +6,16 @@ import numpy as np
 
 from sb3_xrl import Clip, Counterfactual, Decomposition, Faithfulness, ShapleyValues, Summary, WhatIf
 from sb3_xrl.decomposition import calibration
-from sb3_xrl.results import Comparison, Failure, Future, Outcomes
+from sb3_xrl.results import (
+    Attribution,
+    Comparison,
+    Diagnosis,
+    Failure,
+    Finding,
+    Future,
+    Outcomes,
+    PatchedImage,
+)
 
 MARKUP = "<b>a_$x$</b>"
 AWKWARD = (
@@ -115,6 +124,7 @@ def measured_summary():
     measured = {
         "what_if": dataclasses.replace(found, counterfactual=None),
         "counterfactual": found.counterfactual,
+        "attribution": attribution()[0],
     }
     return dataclasses.replace(plain, clips=[dataclasses.replace(plain.clips[0], **measured), plain.clips[1]])
 
@@ -162,6 +172,75 @@ def comparison():
         failure_margin=0.0,
         summary=dataclasses.replace(plain, clips=clips, method="disagreements"),
     )
+
+
+def attribution(n_states=4, n_features=6, n_components=3, image=False):
+    """For given states. With an image, its four patches are the last features."""
+    rng = np.random.default_rng(0)
+    parts = (
+        rng.normal(size=(n_states, n_features, 3, n_components)) / (1 + np.arange(n_features))[:, None, None]
+    )
+    patches = n_features - 4 + np.arange(4).reshape(2, 2).repeat(8, axis=0).repeat(12, axis=1)
+    frames = rng.integers(256, size=(n_states, 16, 24, 3), dtype=np.uint8)
+    return Attribution(
+        features=names(n_features, "feature"),
+        outputs=names(3, "action"),
+        explains="value",
+        values=parts.sum(axis=-1),
+        stderr=np.full(parts.shape[:-1], 0.05),
+        baseline=np.zeros((n_states, 3)),
+        feature_values=rng.normal(size=(n_states, n_features)),
+        actions=parts.sum(axis=(1, 3)).argmax(axis=1),
+        difference_stderr=np.full(parts.shape[:-1], 0.07),
+        components=names(n_components, "component"),
+        component_values=parts,
+        component_stderr=np.full(parts.shape, 0.05),
+        images={MARKUP: PatchedImage(frames=frames, patches=patches)} if image else {},
+    )
+
+
+def global_attribution(n_features=6, n_components=3, image=False):
+    """The first feature is clearly worth return, and the last was not played."""
+    states = attribution(20, n_features, n_components, image)
+    lost = np.random.default_rng(0).normal(0, 0.1, (n_features, n_components))
+    lost[0], lost[-1] = 2.0, np.nan
+    return Attribution(
+        features=states.features,
+        outputs=states.outputs,
+        explains=states.explains,
+        values=states.influence,
+        stderr=0.1 * states.influence,
+        components=states.components,
+        return_lost=lost.sum(axis=1),
+        return_margin=np.where(np.isnan(lost[:, 0]), np.nan, 0.6),
+        strictness=np.full(n_features, 1.4),
+        component_lost=lost,
+        component_margin=np.where(np.isnan(lost), np.nan, 0.4),
+        n_episodes=20 * ~np.isnan(lost[:, 0]),
+        mean_return=8.0,
+        blind_lost=(7.5, 0.8),
+        is_constant=np.zeros(n_features, bool),
+        states=states,
+    )
+
+
+def diagnosis():
+    results = outcomes(), global_attribution(), failures(), measured_summary(), comparison()
+    findings = [
+        Finding(
+            kind="sample",
+            topic=f"Topic {index}",
+            text=f"What result {index} shows about {AWKWARD[index]}: 1.5 ± 0.2.",
+            weight=1 / (1 + index),
+            subject=AWKWARD[index],
+            is_alarm=index == 0,
+            is_caveat=index == 3,
+            agent=MARKUP,
+            evidence=index,
+        )
+        for index in range(len(results))
+    ]
+    return Diagnosis(agent=MARKUP, findings=findings, results=results, notes=[f"{MARKUP} is unmeasured."])
 
 
 def faithfulness(n_components=3, offset=0.0):
@@ -218,5 +297,11 @@ MEASURED_KINDS = {
     "outcomes": outcomes,
     "failures": failures,
     "comparison": comparison,
+}
+INPUT_KINDS = {
+    "attribution": attribution,
+    "global attribution": global_attribution,
+    "image attribution": lambda: global_attribution(image=True),
+    "diagnosis": diagnosis,
 }
 EVERY_KIND = FORMAT_1_KINDS | MEASURED_KINDS

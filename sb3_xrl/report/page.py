@@ -13,7 +13,8 @@ from typing import Any, NamedTuple
 
 import jinja2
 
-from sb3_xrl.report.findings import about_unknown_errors, findings
+from sb3_xrl.findings import findings_of
+from sb3_xrl.findings.team import about_unknown_errors
 from sb3_xrl.report.views import Views, counterfactual_video, measured_contrasts, thumbnail_uri, video_uri
 from sb3_xrl.results import Clip, Comparison, Faithfulness, Outcomes, Result, Summary
 from sb3_xrl.results.wording import with_margin
@@ -89,7 +90,7 @@ def _render(results: Results, title: str) -> str:
         data += made
     return _template().render(
         title=title,
-        findings={name: list(findings(group)) for name, group in groups.items()},
+        findings={name: findings_of(group) for name, group in groups.items()},
         cards=cards,
         data={"cards": data, "paints": views.paints()},
     )

@@ -11,8 +11,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
+from sb3_xrl.findings.team import known_margins
 from sb3_xrl.report import bars, measured_plots, outcome_plots, style
-from sb3_xrl.report.findings import known_margins
 from sb3_xrl.results import (
     Clip,
     Comparison,

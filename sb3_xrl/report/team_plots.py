@@ -16,8 +16,8 @@ from matplotlib.patches import Circle, Rectangle
 from matplotlib.ticker import MaxNLocator, NullLocator
 from numpy.typing import ArrayLike
 
+from sb3_xrl.findings.team import known_margins
 from sb3_xrl.report import bars, style
-from sb3_xrl.report.findings import known_margins
 from sb3_xrl.report.plots import about_intervals, mark_unknown
 from sb3_xrl.results import ShapleyValues
 

@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
+from sb3_xrl.findings.team import known_margins
 from sb3_xrl.report import encoding, style
-from sb3_xrl.report.findings import known_margins
 from sb3_xrl.report.outcome_plots import shown_actions
 from sb3_xrl.report.side_by_side import SideBySide
 from sb3_xrl.report.video import COUNTERFACTUAL_FPS

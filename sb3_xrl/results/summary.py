@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from sb3_xrl.results.attribution import Attribution
 from sb3_xrl.results.base import Result, freeze_array
 from sb3_xrl.results.decomposition import Decomposition
 from sb3_xrl.results.failure import Failure
@@ -39,6 +40,7 @@ class Clip(Result):
     :param what_if_held: the same for one alternative that is kept up for longer, where a single step tells little
     :param counterfactual: the real future beside the most telling alternative's, if they differ and there are frames
     :param failure: in a summary of failures, what went wrong and whether it could have been avoided
+    :param attribution: how each input moves the agent's choice in the key state, beside the other watched states
     :param agent: in a comparison, whose episode it is
     :param is_ranked_by_stakes: whether its importance was measured, and not taken from the agent's values
     """
@@ -59,6 +61,7 @@ class Clip(Result):
     what_if_held: WhatIf | None = field(default=None, repr=False)
     counterfactual: Counterfactual | None = field(default=None, repr=False)
     failure: Failure | None = field(default=None, repr=False)
+    attribution: Attribution | None = field(default=None, repr=False)
     agent: str | None = None
     is_ranked_by_stakes: bool = field(default=False, repr=False)
 

@@ -3,7 +3,7 @@
 import importlib
 from types import ModuleType
 
-_EXTRAS = {"sb3_contrib": "contrib", "rl_zoo3": "zoo"}
+_EXTRAS = {"sb3_contrib": "contrib", "rl_zoo3": "zoo", "shap": "shap"}
 
 
 def require(package: str) -> ModuleType:

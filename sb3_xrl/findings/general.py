@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
 
 import numpy as np
 
@@ -15,25 +14,18 @@ from sb3_xrl.results import (
     Counterfactual,
     Decomposition,
     Faithfulness,
+    Finding,
     MeasuredContrast,
     Outcomes,
     Result,
-    ShapleyValues,
     Summary,
     WhatIf,
 )
 from sb3_xrl.results.wording import UNMEASURED, counted, listed
 
-# A player adds nothing if its whole interval lies within this share of the largest value that is shown.
-_NEGLIGIBLE = 0.05
 
-
-class Finding(NamedTuple):
-    """A topic, what was found, and whether the reader should beware."""
-
-    topic: str
-    text: str
-    warning: bool = False
+def _finding(topic: str, text: str, is_caveat: bool = False) -> Finding:
+    return Finding(kind=topic.lower().replace(" ", "_"), topic=topic, text=text, is_caveat=is_caveat)
 
 
 def findings(results: Sequence[Result]) -> Iterator[Finding]:
@@ -46,45 +38,43 @@ def findings(results: Sequence[Result]) -> Iterator[Finding]:
             has_bars = True
         match result:
             case Outcomes():
-                yield Finding(
+                yield _finding(
                     "How it does",
                     f"{result.about_returns} {result.about_failures}",
                     bool(result.failure_rate),
                 )
             case Comparison():
-                yield from (Finding("What changed", pair.sentence) for pair in result.pairs)
+                yield from (_finding("What changed", pair.sentence) for pair in result.pairs)
             case Summary(method="failures", clips=(first, *_)):
                 yield _failures(result, first)
             case Summary(method="disagreements", clips=(first, *_)) if first.reason is not None:
                 place = f"The largest effect was found at step {first.step} of {first.place}"
-                yield Finding("Where they disagree", f"{place}: {first.reason.finding}")
+                yield _finding("Where they disagree", f"{place}: {first.reason.finding}")
             case Summary(method="failures" | "disagreements"):
                 pass
             case Summary(clips=(first, *_)) if result.method != "frequency":
                 yield _key_moment(result, first)
             case Summary(clips=()):
-                yield Finding("What it does", " ".join(result.notes) or "No state was chosen.", True)
+                yield _finding("What it does", " ".join(result.notes) or "No state was chosen.", True)
             case Summary():
-                yield Finding(
+                yield _finding(
                     "What it does",
                     f"The clips show {len(result.clips)} random states out of {result.n_states:,}.",
                 )
             case WhatIf():
-                yield Finding("What if it had acted otherwise", str(result.why_not(result.most_telling)))
+                yield _finding("What if it had acted otherwise", str(result.why_not(result.most_telling)))
             case MeasuredContrast() | Counterfactual():
-                yield Finding("What if it had acted otherwise", str(result))
+                yield _finding("What if it had acted otherwise", str(result))
             case Contrast():
-                yield Finding("What it expects", str(result))
+                yield _finding("What it expects", str(result))
             case Faithfulness():
-                yield Finding("How far to trust it", result.about_bars, not result.bars_confirmed)
+                yield _finding("How far to trust it", result.about_bars, not result.bars_confirmed)
                 is_doubtful = result.contrast_verdict != "faithful"
-                yield Finding("How far to trust “why not”", result.about_contrasts, is_doubtful)
-            case ShapleyValues():
-                yield _credit(result)
+                yield _finding("How far to trust “why not”", result.about_contrasts, is_doubtful)
         if isinstance(result, Summary):
             yield from _beliefs(result)
     if has_bars and not any(isinstance(result, Faithfulness) for result in results):
-        yield Finding(
+        yield _finding(
             "How far to trust it",
             "The bars are what a network expects, and this report holds no check of them.",
             True,
@@ -103,7 +93,7 @@ def _key_moment(summary: Summary, first: Clip) -> Finding:
         if first.reason is None
         else first.reason.finding
     )
-    return Finding("When it matters", f"{text} There the agent takes {first.action_name}. {reason}")
+    return _finding("When it matters", f"{text} There the agent takes {first.action_name}. {reason}")
 
 
 def _failures(summary: Summary, first: Clip) -> Finding:
@@ -121,7 +111,7 @@ def _failures(summary: Summary, first: Clip) -> Finding:
         text += (
             f" In {first.place}, the last chance found was at step {first.step}: {first.reason.alternative}."
         )
-    return Finding("Where it went wrong", text)
+    return _finding("Where it went wrong", text)
 
 
 def _beliefs(summary: Summary) -> Iterator[Finding]:
@@ -130,7 +120,7 @@ def _beliefs(summary: Summary) -> Iterator[Finding]:
     if not (wrong := [each for each in found if each.contradicted.any()]):
         return
     counts = np.sum([each.contradicted.any(axis=0) for each in wrong], axis=0)
-    yield Finding(
+    yield _finding(
         "Where its beliefs are off",
         f"In {len(wrong)} of the {counted(len(found), 'key state')} that could be compared, replay contradicts what "
         f"the agent expects of another action, most often on {wrong[0].components[counts.argmax()]}. Its bars average "
@@ -153,7 +143,7 @@ def _priorities(states: list[Decomposition]) -> Finding:
     stakes = np.mean([np.ptp(why.q_values[why.open_actions], axis=0) for why in states], axis=0)
     where = "In this state" if len(states) == 1 else f"In these {len(states)} states"
     if not expected.any():
-        return Finding(
+        return _finding(
             "What it cares about", f"{where} the agent expects nothing at all. Is it trained?", True
         )
     largest = int(np.abs(expected).argmax())
@@ -163,60 +153,4 @@ def _priorities(states: list[Decomposition]) -> Finding:
     )
     if stakes.any():
         text += f" It expects its actions to differ most in {names[stakes.argmax()]}."
-    return Finding("What it cares about", f"{text} {UNMEASURED}")
-
-
-def known_margins(credit: ShapleyValues) -> np.ndarray:
-    """The margins, with NaN where the error is unknown. Samples that never varied do not show that it is 0."""
-    return np.where(np.isfinite(credit.margin) & (credit.exact | (credit.margin > 0)), credit.margin, np.nan)
-
-
-def about_unknown_errors(credit: ShapleyValues) -> str:
-    """A caveat that names the players whose values have no interval; empty if there are none."""
-    unknown = np.isnan(known_margins(credit)).reshape(-1, len(credit.players))
-    names = listed(
-        str(player) for player, steps in zip(credit.players, unknown.T, strict=True) if steps.any()
-    )
-    if not names:
-        return ""
-    where = f" at {unknown.any(axis=1).sum()} of {len(unknown)} steps" if credit.scope == "episode" else ""
-    return f"The error is unknown for {names}{where}: a value without an interval may be far off."
-
-
-def _credit(credit: ShapleyValues) -> Finding:
-    values, margins, known = credit.values, credit.margin, known_margins(credit)
-    topic = {"global": "Who earns it, overall", "state": "Who earns it, here"}.get(credit.scope)
-    if topic is None:
-        topic, values, margins, known = "Who earns it, in one episode", values[0], margins[0], known[0]
-    players = np.array([str(player) for player in credit.players])
-    best = int(values.argmax())
-    if not np.isfinite(values + margins).all():
-        text = (
-            "The error of these values is unknown, so they rank no one. Use more episodes or a larger budget."
-        )
-        return Finding(topic, text, True)
-    # The sum of two margins bounds the margin of their difference, however the errors are correlated.
-    level = values + margins >= values[best] - margins[best] - 1e-9 * abs(values[best])
-    idle = np.abs(values) + known <= _NEGLIGIBLE * (np.abs(values) - margins).max()
-    unseen = np.isnan(known) & (values == 0)
-    harmful = (values + margins < 0) & ~idle
-    if not (values - margins > 0).any():
-        sentences = ["No player is shown to add to the team's return."]
-    elif level.sum() == 1:
-        share = values[best] / values.clip(min=0).sum()
-        about = "" if credit.exact else "an estimated "
-        sentences = [
-            f"{players[best]} carries the team most, with {about}{share:.0%} of the positive credit."
-        ]
-    else:
-        sentences = [f"No one player is shown to lead: {listed(players[level])} cannot be told apart."]
-    if idle.any():
-        sentences.append(f"{listed(players[idle])} {'adds' if idle.sum() == 1 else 'add'} next to nothing.")
-    if harmful.any():
-        verb = "acts" if harmful.sum() == 1 else "act"
-        sentences.append(f"On average, the return is lower when {listed(players[harmful])} {verb}.")
-    if unseen.any():
-        sentences.append(
-            f"These rollouts show no effect of {listed(players[unseen])}, but do not rule out a rare one."
-        )
-    return Finding(topic, " ".join(sentences), bool(unseen.any()))
+    return _finding("What it cares about", f"{text} {UNMEASURED}")

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from sb3_xrl import Decomposition, ShapleyValues, write_report
-from sb3_xrl.report.findings import findings
+from sb3_xrl.findings import findings_of as findings
 from tests import samples
 
 
@@ -54,11 +54,11 @@ def test_priorities_tell_what_is_largest_from_what_decides():
         in priorities.text
     )
     assert "unmeasured" in priorities.text
-    assert caveat.warning
+    assert caveat.is_caveat
 
 
 def test_unfaithful_bars_are_a_warning():
-    assert [next(findings([samples.faithfulness(offset=offset)])).warning for offset in (0, 2)] == [
+    assert [findings([samples.faithfulness(offset=offset)])[0].is_caveat for offset in (0, 2)] == [
         False,
         True,
     ]
@@ -66,7 +66,7 @@ def test_unfaithful_bars_are_a_warning():
 
 def test_unconfirmed_differences_are_a_warning_beside_right_bars():
     trust = dataclasses.replace(samples.faithfulness(), contrast_slope=0.4, contrast_interval=(0.0, 0.8))
-    assert [finding.warning for finding in findings([trust])] == [False, True]
+    assert [finding.is_caveat for finding in findings([trust])] == [False, True]
 
 
 @pytest.mark.parametrize(
@@ -110,5 +110,5 @@ def test_values_of_unknown_error_rank_no_one():
         exact=False,
     )
     (finding,) = findings([unknown])
-    assert finding.warning
+    assert finding.is_caveat
     assert "unknown" in finding.text

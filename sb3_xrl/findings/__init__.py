@@ -1,0 +1,18 @@
+"""What results say, in ranked sentences. The rules read results, never a model."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Sequence
+
+from sb3_xrl.findings import general, team
+from sb3_xrl.findings.rule import Rule
+from sb3_xrl.results import Finding, Result
+
+RULES: tuple[Rule, ...] = (general.findings, *team.RULES)
+
+
+def findings_of(results: Sequence[Result], agent: str = "") -> list[Finding]:
+    """What every rule finds in one agent's or team's results: alarms first, and then by weight."""
+    found = (dataclasses.replace(finding, agent=agent) for rule in RULES for finding in rule(results))
+    return sorted(found, key=lambda finding: (not finding.is_alarm, -finding.weight))
