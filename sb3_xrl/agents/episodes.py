@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import functools
 import itertools
+import math
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple, Protocol
 
 import gymnasium as gym
@@ -13,7 +14,6 @@ import numpy as np
 from stable_baselines3.common.atari_wrappers import EpisodicLifeEnv
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecEnv
-from tqdm.auto import tqdm
 
 from sb3_xrl.agents.action_masks import action_mask_reader
 from sb3_xrl.agents.agent import Agent, evaluating
@@ -34,6 +34,7 @@ from sb3_xrl.presets import preset_for
 from sb3_xrl.rewind.in_place import seed_episodes, used_in_place
 from sb3_xrl.rewind.rng import kept_global_random_state
 from sb3_xrl.utils import batches
+from sb3_xrl.utils.progress import Progress
 from sb3_xrl.utils.subprocesses import call_in_worker
 
 STEP_LIMIT = 30_000
@@ -176,7 +177,7 @@ class EpisodeRunner:
         max_steps: int | None,
         via: Stepper | None = None,
         steer: Callable[[range, int, np.ndarray, np.ndarray | None], None] | None = None,
-        bar: tqdm | None = None,
+        bar: Progress | None = None,
     ) -> Iterator[tuple[Steps, list[dict[str, Any]]]]:
         """Run one round, and yield each step's transitions and infos, for the episodes still running.
 
@@ -191,6 +192,7 @@ class EpisodeRunner:
         live = numbers < episodes.stop
         generators = [] if deterministic else [sampling_rng(seed + number) for number in numbers.tolist()]
         observations, memory = self.reset(episodes, seed, via), agent.initial_state(width)
+        longest = longest_episode(self.venv, max_steps)
         for step in itertools.count():
             if step == STEP_LIMIT and max_steps is None:
                 raise endless(self.stuck.idle_since(int(numbers[live][0])))
@@ -227,15 +229,27 @@ class EpisodeRunner:
                 self.stuck.add(steps)
             if deterministic and max_steps is None:  # a sampled action may yet get out
                 steps = self.stuck.give_up(steps, infos)
-            if bar is not None and not bar.disable:
-                stuck = f", {len(self.stuck.found)} stuck" if self.stuck.found else ""
-                bar.set_postfix_str(f"step {step + 1:,}{stuck}", refresh=False)
-                bar.update(np.count_nonzero(steps.done))
+            if bar is not None:
+                n_ended = int(np.count_nonzero(steps.done))
+                bar.under_way = (len(steps.done) - n_ended) * (step + 1) / longest
+                if not bar.disable:
+                    stuck = f", {len(self.stuck.found)} stuck" if self.stuck.found else ""
+                    bar.set_postfix_str(f"step {step + 1:,}{stuck}", refresh=False)
+                bar.update(n_ended)
             yield steps, infos
             live[live] = ~steps.done
             if not live.any():
                 return
             observations, memory = following, decision.state
+
+
+def longest_episode(env: gym.Env | VecEnv, max_steps: int | None) -> float:
+    """The most steps that an episode is known to last, for an estimate of the time left."""
+    limit = None
+    with suppress(AttributeError, NotImplementedError):  # a VecEnv of another kind need not have a spec
+        spec = env.get_attr("spec", [0])[0] if isinstance(env, VecEnv) else env.spec
+        limit = getattr(spec, "max_episode_steps", None)
+    return min(max_steps or math.inf, limit or math.inf)
 
 
 def endless(idle_since: int | None = None) -> ValueError:

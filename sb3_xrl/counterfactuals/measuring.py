@@ -71,7 +71,9 @@ def what_if(
     alternatives = [each.held(hold) for each in alternatives_in(brancher.space, actions)]
     with (
         brancher.opened(),
-        progress(progress_bar, "Playing futures", budget or _USUAL_STEPS, unit="step") as bar,
+        progress(
+            progress_bar, "Playing futures", budget or _USUAL_STEPS, "pass a lower budget", unit="step"
+        ) as bar,
     ):
         brancher.advance = bar.update
         (fork,) = brancher.forks(Episode(int(seed)), [int(step)])

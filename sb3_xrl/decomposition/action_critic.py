@@ -55,7 +55,7 @@ class ActionCritic(SavesModelWhole):
         total_timesteps: int,
         deterministic: bool,
         seed: int,
-        progress_bar: bool,
+        progress_bar: bool | None,
         *,
         gamma: float | None = None,
         learning_rate: float = 2e-3,
@@ -90,7 +90,7 @@ class ActionCritic(SavesModelWhole):
         vars(critic)["observation_pipeline"] = copy.deepcopy(runner.inputs.pipeline)
         th.manual_seed(seed)
         critic._setup_model()
-        with progress(progress_bar, "Playing", total_timesteps, unit="step") as bar:
+        with progress(progress_bar, "Playing", total_timesteps, "lower total_timesteps", unit="step") as bar:
             data = action_fitting.collect(
                 runner, critic.components, total_timesteps, deterministic, seed, bar
             )

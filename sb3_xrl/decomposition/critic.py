@@ -14,6 +14,7 @@ import numpy as np
 import torch as th
 from gymnasium import spaces
 from stable_baselines3.common.base_class import BaseAlgorithm
+from stable_baselines3.common.callbacks import BaseCallback, ConvertCallback
 from stable_baselines3.common.save_util import open_path
 from stable_baselines3.common.type_aliases import MaybeCallback
 from stable_baselines3.common.utils import LinearSchedule
@@ -31,6 +32,7 @@ from sb3_xrl.decomposition.rddqn import RDDQN
 from sb3_xrl.results import Decomposition
 from sb3_xrl.utils.batches import each
 from sb3_xrl.utils.checks import require_count
+from sb3_xrl.utils.progress import Progress, progress
 
 _SETTINGS = ("gamma", "learning_rate", "policy_kwargs", "device")
 
@@ -147,6 +149,21 @@ class DecomposedCritic(RDDQN):
         return [*super()._excluded_save_params(), "explained_model", "_agent", "_followed"]
 
 
+class _CountingSteps(BaseCallback):
+    def __init__(self, bar: Progress) -> None:
+        super().__init__()
+        self._bar = bar
+
+    def beside(self, other: MaybeCallback) -> list[BaseCallback]:
+        if other is None or isinstance(other, list):
+            return [*(other or ()), self]
+        return [other if isinstance(other, BaseCallback) else ConvertCallback(other), self]
+
+    def _on_step(self) -> bool:
+        self._bar.update(min(self.num_timesteps, self._bar.total) - self._bar.n)
+        return True
+
+
 @with_preset_components
 def decompose(
     model: BaseAlgorithm,
@@ -155,7 +172,7 @@ def decompose(
     *,
     deterministic: bool = True,
     seed: int = 0,
-    progress_bar: bool = False,
+    progress_bar: bool | None = None,
     callback: MaybeCallback = None,
     **dqn_arguments: Any,
 ) -> Any:
@@ -166,7 +183,7 @@ def decompose(
     :param total_timesteps: how many steps to learn from
     :param deterministic: value the model's likeliest actions, as ``evaluate_policy`` does, or its sampled ones
     :param seed: seeds the environment, the exploration and the critic
-    :param progress_bar: show progress
+    :param progress_bar: show progress; by default once the call has taken a few seconds
     :param callback: an SB3 callback for the critic's training; only with a ``Discrete`` action space
     :param dqn_arguments: the critic's settings, such as ``gamma`` (the model's by default) or ``policy_kwargs``.
         For other than ``Discrete`` actions, only those two, ``learning_rate`` and ``device``
@@ -196,7 +213,8 @@ def decompose(
         )
         critic._adopt((type(agent.model), saved.getvalue()))
         critic.deterministic, critic._followed = deterministic, followed
-        critic.learn(total_timesteps, callback, tb_log_name="decompose", progress_bar=progress_bar)
+        with progress(progress_bar, "Fitting", total_timesteps, "lower total_timesteps", unit="step") as bar:
+            critic.learn(total_timesteps, _CountingSteps(bar).beside(callback), tb_log_name="decompose")
         critic.observation_pipeline = copy.deepcopy(runner.inputs.pipeline)
     # Let go of the environment and of the experience.
     critic.env, critic._followed, critic.buffer_size = None, None, 1

@@ -84,7 +84,9 @@ class Trials:
         self.runner.rewind()
         trials: dict[int, Trial] = defaultdict(Trial)
         rounds = [r for r in self.runner.rounds(self.n_episodes) if detours is None or detours.keys() & r]
-        with progress(self.progress_bar, title, sum(map(len, rounds)), unit="episode") as bar:
+        with progress(
+            self.progress_bar, title, sum(map(len, rounds)), "lower n_episodes or max_steps", unit="episode"
+        ) as bar:
             for steps in in_batches(self._play(rounds, detours or {}, trials, bar)):
                 self._predict(steps, trials)
         _cut_alike(list(trials.values()))

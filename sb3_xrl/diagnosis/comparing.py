@@ -206,7 +206,7 @@ class _Disagreements:
         search = DisagreementSearch((one, other), settings.k, float(scale))
         with ExitStack() as stack:
             bar = stack.enter_context(
-                progress(settings.progress_bar, "Finding disagreements", budget, unit="step")
+                progress(settings.progress_bar, "Finding disagreements", budget, "lower budget", unit="step")
             )
             for side in (one, other):
                 stack.enter_context(side.brancher.opened())

@@ -135,7 +135,9 @@ class Measurer:
 
         try:
             with ExitStack() as stack:
-                bar = stack.enter_context(progress(settings.progress_bar, title, self.budget, unit="step"))
+                bar = stack.enter_context(
+                    progress(settings.progress_bar, title, self.budget, "lower budget", unit="step")
+                )
                 yield brancher
         except (
             Exception

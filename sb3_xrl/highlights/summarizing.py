@@ -263,7 +263,13 @@ class _Job:
             self.builder.settings,
             Tally(self.runner.venv, self.builder.scorer.critic, self.rules, self.n_episodes),
         )
-        with progress(settings.progress_bar, "Watching", self.n_episodes, unit="episode") as bar:
+        with progress(
+            settings.progress_bar,
+            "Watching",
+            self.n_episodes,
+            "lower n_episodes or max_steps",
+            unit="episode",
+        ) as bar:
             for episodes in self.runner.rounds(self.n_episodes):
                 recorder.lanes = range(len(episodes)) if draw else ()
                 for steps, infos in self._play(self.runner, recorder, episodes, bar):
@@ -305,7 +311,11 @@ class _Job:
         """The clips, or None if any step differs from the one that was scored."""
         recorder, clips = self._restart(runner), []
         with progress(
-            self.builder.settings.progress_bar, "Drawing clips", len(rounds), unit="episode"
+            self.builder.settings.progress_bar,
+            "Drawing clips",
+            len(rounds),
+            "lower k, or pass frames=False",
+            unit="episode",
         ) as bar:
             for episodes in rounds:
                 windows = {place: window for place, window in all_windows.items() if place[0] in episodes}

@@ -54,7 +54,9 @@ def evaluate(
     require_count(0, seed=seed)
     seed, deterministic = int(seed), default_deterministic(model, deterministic)
     arguments = model, env, n_episodes, seed, failure, deterministic, max_steps
-    with progress(progress_bar, "Evaluating", n_episodes, unit="episode") as bar:
+    with progress(
+        progress_bar, "Evaluating", n_episodes, "lower n_episodes or max_steps", unit="episode"
+    ) as bar:
         tally = _on_copies(bar, *arguments) or _in_place(bar, *arguments)
     return tally.outcomes(seed, deterministic=deterministic, max_steps=max_steps)
 

@@ -12,9 +12,8 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from tqdm.auto import tqdm
 
-from sb3_xrl.agents.episodes import STEP_LIMIT, endless, sampling_rng
+from sb3_xrl.agents.episodes import STEP_LIMIT, endless, longest_episode, sampling_rng
 from sb3_xrl.outcomes.tally import Tally
 from sb3_xrl.presets import preset_for
 from sb3_xrl.rewards.contract import Step
@@ -24,8 +23,9 @@ from sb3_xrl.rewind.simulation import GymSimulation, as_number
 from sb3_xrl.rollouts.copies import ModelCopies
 from sb3_xrl.rollouts.lanes import as_batch
 from sb3_xrl.utils import batches
+from sb3_xrl.utils.progress import Progress
 
-_LANES, _STEPS_TO_REPEAT = 16, 100
+_LANES, _STEPS_TO_REPEAT, _STEPS_BETWEEN_UPDATES = 16, 100, 16
 
 
 class NotIndependent(Exception):
@@ -50,7 +50,7 @@ class Lockstep:
     """Plays into a tally. Use it inside ``copies.isolated()``."""
 
     def __init__(
-        self, copies: ModelCopies, tally: Tally, seed: int, max_steps: int | None, bar: tqdm
+        self, copies: ModelCopies, tally: Tally, seed: int, max_steps: int | None, bar: Progress
     ) -> None:
         self._copies, self._tally, self._seed, self._max_steps, self._bar = (
             copies,
@@ -76,6 +76,7 @@ class Lockstep:
         lanes[0].trace, first_generators = [], rng.states_of(rng.world_generators(lanes[0].env))
         memory = None if (one := actor.initial_memory()) is None else one.repeat(len(lanes))
         limit, size = self._max_steps or STEP_LIMIT, actor.agent.noise_size
+        longest = longest_episode(copies.env, self._max_steps)
         while lanes:
             observations = as_batch([lane.observation for lane in lanes], space)
             masks = np.array([_mask(lane.env) for lane in lanes]) if actor.obeys_masks else None
@@ -96,9 +97,11 @@ class Lockstep:
                     raise endless()
                 if terminated or truncated or lane.step == limit:
                     ended.append(row)
-            if ended or lanes[0].step == 1:
-                if shared.moved_from(before):
-                    raise NotIndependent
+            if (ended or lanes[0].step == 1) and shared.moved_from(before):
+                raise NotIndependent
+            if ended or not lanes[0].step % _STEPS_BETWEEN_UPDATES:
+                running = sum(lane.step for row, lane in enumerate(lanes) if row not in ended)
+                self._bar.under_way = running / longest
                 self._bar.update(len(ended))
             for row in reversed(ended):
                 if lanes[row].trace is not None:

@@ -128,11 +128,11 @@ def test_cyclic_length_equals_brute_force(items):
     ("is_terminal", "delay", "shows"), [(True, 0, True), (True, 1e6, False), (False, 0, False)]
 )
 def test_a_long_call_shows_progress_within_an_episode_in_a_terminal(is_terminal, delay, shows, monkeypatch):
-    screen, make = io.StringIO(), progress.tqdm
+    screen, make = io.StringIO(), progress.Progress
     screen.isatty = lambda: is_terminal
     monkeypatch.setattr(sys, "stderr", screen)
     monkeypatch.setattr(progress, "_DELAY_SECONDS", delay)
-    monkeypatch.setattr(progress, "tqdm", lambda **options: make(mininterval=0, **options))
+    monkeypatch.setattr(progress, "Progress", lambda *args, **options: make(*args, mininterval=0, **options))
     summarize(stakes_model(), Painted(length=9), 2, 1)
     assert ("step 5" in screen.getvalue()) == bool(screen.getvalue()) == shows
 
