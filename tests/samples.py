@@ -4,7 +4,17 @@ import dataclasses
 
 import numpy as np
 
-from sb3_xrl import Clip, Counterfactual, Decomposition, Faithfulness, ShapleyValues, Summary, WhatIf
+from sb3_xrl import (
+    Clip,
+    Counterfactual,
+    Decomposition,
+    Faithfulness,
+    ShapleyValues,
+    Summary,
+    TeamClip,
+    TeamSummary,
+    WhatIf,
+)
 from sb3_xrl.decomposition import calibration
 from sb3_xrl.results import (
     Attribution,
@@ -280,6 +290,58 @@ def credit(scope="global", n_players=3, n_components=3):
     )
 
 
+def paired_credit(scope="global", n_players=3):
+    """With interactions: the first two need each other, and the last can stand in for the first."""
+    plain = credit(scope, n_players)
+    pairs = np.full((n_players, n_players), 0.05) * ~np.eye(n_players, dtype=bool)
+    pairs[[0, 1], [1, 0]], pairs[[0, -1], [-1, 0]] = 1.5, -0.8
+    pairs = np.broadcast_to(pairs, (*plain.values.shape, n_players))
+    return dataclasses.replace(
+        plain,
+        agents=("bystander", *plain.players),
+        n_steps=4000,
+        interactions=pairs,
+        interaction_stderr=0.1 * (pairs != 0),
+        interaction_margin=0.2 * (pairs != 0),
+        interaction_clear=np.abs(pairs) > 0.3,
+    )
+
+
+def credit_at_chosen_steps():
+    """Six of an episode's eight steps."""
+    return dataclasses.replace(
+        paired_credit("episode"),
+        steps=[0, 1, 2, 3, 5, 7],
+        rewards=np.arange(8.0),
+        frames=summary().clips[0].frames,
+    )
+
+
+def team_summary(n_players=3):
+    shares, frames = paired_credit("state", n_players), summary().clips[0].frames
+    clips = [
+        TeamClip(
+            seed=7 + step,
+            step=step,
+            hold=3,
+            credit=shares,
+            stake_margin=margin,
+            first_step=step - 2,
+            rewards=np.arange(8.0),
+            frames=frames,
+            fps=4.0,
+        )
+        for step, margin in ((4, 0.3), (20, 99.0))
+    ]
+    return TeamSummary(clips=tuple(clips), n_episodes=5, n_candidates=40, n_steps=9000)
+
+
+TEAM_KINDS = {
+    "interactions": paired_credit,
+    "chosen steps": credit_at_chosen_steps,
+    "team summary": team_summary,
+    "team clip": lambda: team_summary().clips[0],
+}
 FORMAT_1_KINDS = {
     "decomposition": decomposition,
     "contrast": lambda: decomposition().why_not(0),

@@ -9,10 +9,8 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator
 
-from sb3_xrl.findings.team import known_margins
-from sb3_xrl.report import bars, measured_plots, outcome_plots, style
+from sb3_xrl.report import bars, credit_plots, measured_plots, outcome_plots, style
 from sb3_xrl.results import (
     Clip,
     Comparison,
@@ -25,6 +23,8 @@ from sb3_xrl.results import (
     Result,
     ShapleyValues,
     Summary,
+    TeamClip,
+    TeamSummary,
     WhatIf,
 )
 from sb3_xrl.results.wording import LEARNED_LABEL
@@ -37,7 +37,8 @@ def plot(result: Result, ax: Axes | None = None, **options: Any) -> Figure:
 
     :param result: what to draw
     :param ax: where to draw it; by default, in a new pyplot figure
-    :param options: for bars, ``relative`` and ``stacked``; for Shapley values, ``normalized`` and ``by_component``
+    :param options: for bars, ``relative`` and ``stacked``; for Shapley values, ``normalized``, ``by_component``
+        and ``interactions``
     """
     if not isinstance(result, Result):
         raise TypeError(
@@ -72,10 +73,8 @@ def _size(result: Result) -> tuple[float, float]:
             return max(2.6 * columns, 3.2), 2.8 * rows
         case Contrast():
             return 7, 2.0 + 0.32 * len(result.difference)
-        case ShapleyValues(scope="episode"):
-            return 6.5 + 1.2 * math.ceil(len(result.players) / 12), 3.6
-        case ShapleyValues():
-            return 7 + math.ceil(len(result.components) / 12), max(1.5 + 0.3 * len(result.players), 2.6)
+        case ShapleyValues() | TeamSummary() | TeamClip():
+            return credit_plots.figure_size(result)
     return 6, 3
 
 
@@ -236,62 +235,10 @@ def _(trust: Faithfulness, ax: Axes) -> None:
         bars.tidy(panel)
 
 
+_draw.register(ShapleyValues, credit_plots.draw_credit)
+
+
 @_draw.register
-def _(credit: ShapleyValues, ax: Axes, normalized: bool = False, by_component: bool = False) -> None:
-    values, margins = credit.values, known_margins(credit)
-    if normalized:
-        norm = np.abs(values).sum(axis=-1, keepdims=True)
-        values, margins = credit.normalized, margins / np.where(norm > 0, norm, 1)
-    label = "share of the credit" if normalized else "Shapley value"
-    label += about_intervals(margins)
-    if by_component and (credit.component_values is None or credit.scope == "episode" or normalized):
-        raise ValueError(
-            "by_component needs state or global values, not normalised, from agents with components."
-        )
-    if credit.scope == "episode":
-        _draw_lines(ax, credit, values, margins, label)
-        return
-    rows = np.arange(len(values))
-    if by_component:
-        parts: Any = credit.component_values
-        starts = bars.stack_starts(parts)
-        stacks = [
-            ax.barh(rows, parts[:, c], left=starts[:, c], **style.fill(c)) for c in range(parts.shape[1])
-        ]
-        bars.legend(ax, [stack[0] for stack in stacks], credit.components)
-    else:
-        for row, value in enumerate(values):
-            ax.barh(row, value, **style.fill(row))
-    ax.errorbar(values, rows, xerr=margins, fmt="D", markersize=3, color=style.INK, linewidth=1, capsize=2)
-    mark_unknown(ax, values, rows, margins)
-    bars.finish_rows(ax, credit.players)
-    ax.set_xlabel(label)
-
-
-def _draw_lines(ax: Axes, credit: ShapleyValues, values: np.ndarray, margins: np.ndarray, label: str) -> None:
-    steps, lines = np.arange(len(values)), []
-    for index, (line, margin) in enumerate(zip(values.T, margins.T, strict=True)):
-        colour, dashes = style.colour(index), style.DASHES[style.pattern(index)]
-        ax.fill_between(steps, line - margin, line + margin, color=colour, alpha=0.2, linewidth=0)
-        lines += ax.plot(steps, line, color=colour, linestyle=dashes, marker="o" if len(steps) == 1 else None)
-        mark_unknown(ax, steps, line, margin, colour)
-    ax.axhline(0, color=style.FAINT, linewidth=0.8)
-    ax.set(xlabel="step", ylabel=label)
-    ax.xaxis.set_major_locator(MaxNLocator(integer=True))
-    bars.legend(ax, lines, credit.players)
-    bars.tidy(ax)
-
-
-def about_intervals(margins: np.ndarray) -> str:
-    """What an axis's label says of the errors that are drawn."""
-    intervals = ", with 95% intervals" if (margins > 0).any() else ""
-    return intervals + ("\n(? marks an unknown error)" if np.isnan(margins).any() else "")
-
-
-def mark_unknown(
-    ax: Axes, x: np.ndarray, y: np.ndarray, margins: np.ndarray, colour: str = style.INK
-) -> None:
-    """Put a question mark on each value whose error is unknown."""
-    for place in np.column_stack([x, y])[np.isnan(margins)].tolist():
-        disc = {"boxstyle": "circle,pad=0.15", "facecolor": "white", "edgecolor": colour}
-        ax.annotate("?", place, ha="center", va="center", fontsize=8, weight="bold", bbox=disc)
+def _(result: TeamSummary | TeamClip, ax: Axes) -> None:
+    clips = credit_plots.clips_of(result)
+    credit_plots.draw_clips(clips, _split(ax, len(clips), 1))

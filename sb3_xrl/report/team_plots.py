@@ -18,7 +18,7 @@ from numpy.typing import ArrayLike
 
 from sb3_xrl.findings.team import known_margins
 from sb3_xrl.report import bars, style
-from sb3_xrl.report.plots import about_intervals, mark_unknown
+from sb3_xrl.report.credit_plots import about_intervals, mark_unknown
 from sb3_xrl.results import ShapleyValues
 
 __all__ = ["cosine_similarity", "plot_accuracy", "plot_paths", "plot_series", "plot_shares", "relative_error"]

@@ -12,7 +12,8 @@ from PIL import Image
 from sb3_xrl.report import encoding
 from sb3_xrl.report.screen import Screen
 from sb3_xrl.report.side_by_side import SideBySide
-from sb3_xrl.results import Clip, Comparison, Counterfactual, Summary, WhatIf
+from sb3_xrl.report.team_video import TeamVideo
+from sb3_xrl.results import Clip, Comparison, Counterfactual, Summary, TeamClip, TeamSummary, WhatIf
 from sb3_xrl.utils.paths import atomic_path
 from sb3_xrl.utils.progress import progress
 
@@ -57,16 +58,20 @@ class _Video:
 
 
 def write_video(
-    result: Summary | Clip | Comparison | WhatIf | Counterfactual, path: str | os.PathLike[str]
+    result: Summary | Clip | Comparison | WhatIf | Counterfactual | TeamSummary | TeamClip,
+    path: str | os.PathLike[str],
 ) -> Path:
     """Write clips one after the other, with each step's action and bars, and then their counterfactuals.
 
-    :param result: a summary, one of its clips, a comparison, a clip's ``counterfactual``, or the result of
-        ``what_if(frames=True)``
+    :param result: an agent's or a team's summary, one of its clips, a comparison, a clip's ``counterfactual``,
+        or the result of ``what_if(frames=True)``
     :param path: ends in ``.mp4`` or ``.gif``, or in ``.png`` for the key frames alone
     """
     path = Path(path)
+    video: _Video | TeamVideo
     match result:
+        case TeamSummary() | TeamClip():
+            video = TeamVideo(result.clips if isinstance(result, TeamSummary) else [result])
         case Comparison():
             video = _Video([clip for pair in result.pairs for clip in pair.summary.clips])
         case Summary() | Clip():
@@ -93,7 +98,7 @@ def write_video(
 
 
 def write_clips(
-    summary: Summary, folder: str | os.PathLike[str], progress_bar: bool | None = None
+    summary: Summary | TeamSummary, folder: str | os.PathLike[str], progress_bar: bool | None = None
 ) -> list[Path]:
     """Write ``clip_01.mp4`` and ``clip_01.png`` for each clip, and ``summary.mp4``. Return the clips' videos.
 
@@ -101,7 +106,7 @@ def write_clips(
     :param folder: where to write
     :param progress_bar: show progress; by default in a terminal or notebook, once the call has taken 2 seconds
     """
-    video = _Video(summary.clips)
+    video = TeamVideo(summary.clips) if isinstance(summary, TeamSummary) else _Video(summary.clips)
     paths = [Path(folder, f"clip_{index + 1:02}.mp4") for index in range(len(video))]
     with progress(progress_bar, "Writing videos", len(paths), unit="clip") as bar:
         for index, path in enumerate(paths):

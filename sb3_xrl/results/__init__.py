@@ -12,6 +12,7 @@ from sb3_xrl.results.measured_contrast import MeasuredContrast
 from sb3_xrl.results.outcomes import Outcomes
 from sb3_xrl.results.shapley import ShapleyValues
 from sb3_xrl.results.summary import Clip, Summary
+from sb3_xrl.results.team_summary import TeamClip, TeamSummary
 from sb3_xrl.results.what_if import Counterfactual, Future, WhatIf
 
 __all__ = [
@@ -32,6 +33,8 @@ __all__ = [
     "Result",
     "ShapleyValues",
     "Summary",
+    "TeamClip",
+    "TeamSummary",
     "WhatIf",
     "load",
 ]

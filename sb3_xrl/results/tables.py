@@ -19,6 +19,8 @@ from sb3_xrl.results import (
     Outcomes,
     ShapleyValues,
     Summary,
+    TeamClip,
+    TeamSummary,
     WhatIf,
 )
 
@@ -153,4 +155,24 @@ def _(credit: ShapleyValues) -> pd.DataFrame:
         "player": [credit.players[p] for p in player],
         **{name: v.reshape(-1) for name, v in values.items()},
     }
-    return pd.DataFrame({"step": step[0], **columns} if step else columns)
+    if credit.interactions is not None:
+        others = np.moveaxis(credit.interactions, -1, 0).reshape(len(credit.players), -1)
+        columns |= {f"with:{name}": each for name, each in zip(credit.players, others, strict=True)}
+    return pd.DataFrame(columns if credit.steps is None else {"step": credit.steps[step[0]], **columns})
+
+
+@table.register
+def _(clip: TeamClip) -> pd.DataFrame:
+    place = {name: getattr(clip, name) for name in ("seed", "step", "hold", "stake", "stake_margin")}
+    shares = table(clip.credit)
+    return shares.assign(**place)[[*place, *shares.columns]]
+
+
+@table.register
+def _(summary: TeamSummary) -> pd.DataFrame:
+    tables = {number: table(clip) for number, clip in enumerate(summary.clips)}
+    return (
+        pd.concat(tables, names=["clip"]).reset_index("clip").reset_index(drop=True)
+        if tables
+        else pd.DataFrame()
+    )
