@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from sb3_xrl.agents.loading import load_model
+    from sb3_xrl.attribution import attribute
     from sb3_xrl.callbacks import ComponentLogger, HighlightsCallback
     from sb3_xrl.counterfactuals import what_if
     from sb3_xrl.decomposition import RDDQN, ActionCritic, DecomposedCritic, check_decomposition, decompose
@@ -15,6 +16,7 @@ if TYPE_CHECKING:
     from sb3_xrl.outcomes import evaluate
     from sb3_xrl.report import plot, show, write_clips, write_report, write_video
     from sb3_xrl.results import (
+        Attribution,
         Clip,
         Comparison,
         Contrast,
@@ -35,6 +37,7 @@ if TYPE_CHECKING:
 
 _NAMES_BY_MODULE = {
     "agents.loading": ("load_model",),
+    "attribution": ("attribute",),
     "callbacks": ("ComponentLogger", "HighlightsCallback"),
     "counterfactuals": ("what_if",),
     "decomposition": ("RDDQN", "ActionCritic", "DecomposedCritic", "check_decomposition", "decompose"),
@@ -45,6 +48,7 @@ _NAMES_BY_MODULE = {
     "outcomes": ("evaluate",),
     "report": ("plot", "show", "write_clips", "write_report", "write_video"),
     "results": (
+        "Attribution",
         "Clip",
         "Comparison",
         "Contrast",
@@ -68,6 +72,7 @@ __all__ = [
     "RDDQN",
     "SQDDPG",
     "ActionCritic",
+    "Attribution",
     "Clip",
     "Comparison",
     "ComponentLogger",
@@ -87,6 +92,7 @@ __all__ = [
     "TeamClip",
     "TeamSummary",
     "WhatIf",
+    "attribute",
     "check_decomposition",
     "compare",
     "decompose",

@@ -29,6 +29,20 @@ class ActionSpace:
         """Their names, in a space that is not ``Discrete``."""
         return self.names or tuple(f"action[{dimension}]" for dimension in range(self.size))
 
+    @property
+    def choices(self) -> tuple[str, ...]:
+        """The names of a ``Discrete`` space's actions, or of each choice in each dimension of a compound one."""
+        if self.is_discrete:
+            return self.names or ()
+        counts = zip(self.dimensions, self.high.astype(int) + 1, strict=True)
+        return tuple(f"{name} = {choice}" for name, count in counts for choice in range(count))
+
+    def one_hot(self, actions: np.ndarray) -> np.ndarray:
+        """(batch, choices)."""
+        taken = np.zeros((len(actions), int((self.high + 1).sum())))
+        np.put_along_axis(taken, self.mask_columns(actions.reshape(len(actions), -1)), 1, axis=1)
+        return taken
+
     def label(self, action: Any) -> str:
         return action_label(action, self.names if self.is_discrete else None)
 

@@ -34,12 +34,14 @@ class Decision(NamedTuple):
     :param state: a recurrent policy's memory after these observations, else None
     :param q_values: (batch, actions), for an agent that acts on action values
     :param probabilities: (batch, actions), for a policy over one discrete action
+    :param choice_probabilities: those, or for a compound action each dimension's side by side
     """
 
     actions: np.ndarray
     state: np.ndarray | None = None
     q_values: np.ndarray | None = None
     probabilities: np.ndarray | None = None
+    choice_probabilities: np.ndarray | None = None
 
 
 @contextmanager
@@ -123,6 +125,8 @@ class Agent:
         self._mlp = PlainMlp.of(self.policy)
         # Whether to round each row of a batch as if it were alone, at some cost. Only a stock MlpPolicy can.
         self.row_by_row = False
+        # Whether outputs must be predict's to the last bit, as they must in an episode.
+        self.to_the_bit = True
 
     def acts_alike_in_a_batch(self, deterministic: bool) -> bool:
         """Whether, with ``row_by_row``, a batch's actions are those of its rows alone."""
@@ -218,7 +222,9 @@ class Agent:
             return found and self._by_values(np.add.reduce(found[0], axis=1), masks, noise)
         if self._mlp is None or (self._is_continuous and noise is not None):
             return None
-        if (outputs := self._mlp(observations, self.row_by_row)) is None or self._is_continuous:
+        if (
+            outputs := self._mlp(observations, self.row_by_row, self.to_the_bit)
+        ) is None or self._is_continuous:
             return None if outputs is None else Decision(outputs)
         return (self._by_logits if self.q_network is None else self._by_values)(outputs, masks, noise)
 
@@ -233,7 +239,7 @@ class Agent:
     def _by_logits(self, logits: np.ndarray, masks: np.ndarray | None, noise: np.ndarray | None) -> Decision:
         probabilities = masked_softmax(logits, masks)
         actions = choose(probabilities, None if noise is None else noise[:, 0])
-        return Decision(actions, probabilities=probabilities)
+        return Decision(actions, None, None, probabilities, probabilities)
 
     def _decide(
         self, tensor: Any, masks: np.ndarray | None, state: np.ndarray | None, noise: np.ndarray | None
@@ -260,7 +266,8 @@ class Agent:
         else:
             return Decision(policy._predict(tensor, deterministic=True).cpu().numpy())
         actions, probabilities = draw(distribution, masks, noise)
-        return Decision(actions, state, probabilities=probabilities)
+        is_single = isinstance(self.action_space, spaces.Discrete)
+        return Decision(actions, state, None, probabilities if is_single else None, probabilities)
 
     def _epsilon_greedy(self, q_values: np.ndarray, masks: np.ndarray | None) -> np.ndarray:
         epsilon = getattr(self.model, "exploration_rate", 0.0)

@@ -276,11 +276,31 @@ def fitted_inputs(model: BaseAlgorithm, venv: VecEnv) -> TrainingInputs:
     return inputs
 
 
+def checked_inputs(model: BaseAlgorithm, env: gym.Env | VecEnv) -> TrainingInputs:
+    """The same, checked. The environment is played only if nothing on record settles it."""
+
+    def play() -> None:
+        with open_runner(model, env):  # which checks what it plays
+            pass
+
+    _require_env(env)
+    inputs = fitted_inputs(model, vectorized(env))
+    inputs.check(play)
+    return inputs
+
+
+def made(env: Any) -> Any:
+    """An environment as it is, or the one that a function makes."""
+    if isinstance(env, gym.Env) or not callable(env):
+        return env
+    with kept_global_random_state():
+        return env()
+
+
 @contextmanager
 def open_runner(model: BaseAlgorithm, env: gym.Env | VecEnv) -> Iterator[EpisodeRunner]:
     """A runner that leaves the model, the environment and the global random state as they were."""
-    if not isinstance(env, gym.Env | VecEnv):
-        raise TypeError(f"env must be a Gymnasium environment or an SB3 VecEnv; got {env!r}. Use gym.make().")
+    _require_env(env)
     agent, venv = Agent(model), vectorized(env)
     with (
         kept_global_random_state(),
@@ -300,3 +320,8 @@ def open_runner(model: BaseAlgorithm, env: gym.Env | VecEnv) -> Iterator[Episode
             raise RuntimeError(
                 "An environment's worker process died. Its own error is printed above."
             ) from error
+
+
+def _require_env(env: Any) -> None:
+    if not isinstance(env, gym.Env | VecEnv):
+        raise TypeError(f"env must be a Gymnasium environment or an SB3 VecEnv; got {env!r}. Use gym.make().")

@@ -6,7 +6,7 @@ The arithmetic is ``predict``'s to the last bit. The modules, checks and distrib
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -18,6 +18,10 @@ from stable_baselines3.common.torch_layers import FlattenExtractor
 from torch import nn
 
 _ACTIVATIONS = (nn.ReLU, nn.Tanh, nn.ELU, nn.GELU, nn.Hardtanh, nn.LeakyReLU, nn.SiLU)
+_IN_PLACE: dict[type, Callable[[th.Tensor], Any]] = {
+    nn.Tanh: lambda values: np.tanh(values.numpy(), out=values.numpy()),
+    nn.ReLU: th.relu_,
+}
 _PACKAGES = ("stable_baselines3.", "sb3_contrib.", "torch.nn.modules.")
 
 
@@ -40,8 +44,13 @@ class PlainMlp:
         is_plain = all(type(layer) in (nn.Linear, *_ACTIVATIONS) for layer in layers)
         return cls(layers, policy) if is_plain and type(parts[0]) is FlattenExtractor else None
 
-    def __call__(self, observations: Any, row_by_row: bool = False) -> np.ndarray | None:
-        """(batch, outputs); None for anything but a batch of the policy's own observations, or under a hook."""
+    def __call__(
+        self, observations: Any, row_by_row: bool = False, to_the_bit: bool = True
+    ) -> np.ndarray | None:
+        """(batch, outputs); None for anything but a batch of the policy's own observations, or under a hook.
+
+        :param to_the_bit: if false, activations may round otherwise, which halves the time of a large batch
+        """
         if any(module._forward_hooks or module._forward_pre_hooks for module in self._modules):
             return None
         if type(observations) is not np.ndarray or observations.shape[1:] != self._shape:
@@ -49,7 +58,12 @@ class PlainMlp:
         values = th.from_numpy(np.array(observations, np.float32, order="C").reshape(len(observations), -1))
         linear = _linear_by_rows if row_by_row and len(values) > 1 else nn.functional.linear
         for layer, weight, bias in self._layers:
-            values = layer.forward(values) if weight is None else linear(values, weight, bias)
+            if weight is not None:
+                values = linear(values, weight, bias)
+            elif to_the_bit or type(layer) not in _IN_PLACE:
+                values = layer.forward(values)
+            else:
+                _IN_PLACE[type(layer)](values.detach())
         outputs = values.numpy(force=True)
         return None if np.isnan(outputs).any() else outputs
 

@@ -122,13 +122,13 @@ class Preprocessor:
         """The frame stacks before an episode's first observation, all 0; None if nothing is stacked."""
         return np.zeros(batch_size, self._frame_fields) if self._frame_fields else None
 
-    def _add(self, by_key: dict[Any, _Function], space: spaces.Space) -> None:
-        """:param by_key: a function for some keys of a Dict observation, or under None for a plain one"""
+    def _add(self, functions: dict[Any, _Function], space: spaces.Space) -> None:
+        """:param functions: a function for some keys of a Dict observation, or under None for a plain one"""
 
         def of_dict(batch: dict[str, Any], frames: Any) -> dict[str, Any]:
-            return {**batch, **{key: function(batch[key], frames) for key, function in by_key.items()}}
+            return {**batch, **{key: function(batch[key], frames) for key, function in functions.items()}}
 
-        self._functions.append(by_key.get(None, of_dict))
+        self._functions.append(functions.get(None, of_dict))
         self.observation_space = space
 
     def _add_normalize(self, settings: dict[str, Any]) -> None:
@@ -139,7 +139,7 @@ class Preprocessor:
         self._add({None: lambda batch, _: normalizer.normalize_obs(batch)}, normalizer.observation_space)
 
     def _add_stack(self, n_stack: int, channels_order: Any) -> None:
-        if not all(isinstance(part, spaces.Box) for part in _by_key(self.observation_space).values()):
+        if not all(isinstance(part, spaces.Box) for part in by_key(self.observation_space).values()):
             raise ValueError("only Box observations can be stacked")
         whole = StackedObservations(1, n_stack, self.observation_space, channels_order)
 
@@ -154,11 +154,11 @@ class Preprocessor:
 
             return function
 
-        parts = _by_key(getattr(whole, "sub_stacked_observations", whole))
+        parts = by_key(getattr(whole, "sub_stacked_observations", whole))
         self._add({key: stacking(stack) for key, stack in parts.items()}, whole.stacked_observation_space)
 
     def _add_transpose(self) -> None:
-        parts = _by_key(self.observation_space)
+        parts = by_key(self.observation_space)
         turned = {
             key: VecTransposeImage.transpose_space(part)
             for key, part in parts.items()
@@ -218,7 +218,8 @@ def shapes(space: spaces.Space) -> Any:
     return space.shape if isinstance(space, spaces.Box | spaces.MultiBinary) else space
 
 
-def _by_key(value: Any) -> dict[Any, Any]:
+def by_key(value: Any) -> dict[Any, Any]:
+    """The parts of a Dict space or observation, or a plain one under None."""
     return dict(value) if isinstance(value, dict | spaces.Dict) else {None: value}
 
 

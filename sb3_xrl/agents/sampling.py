@@ -30,7 +30,7 @@ def choose(probabilities: np.ndarray, uniform: np.ndarray | None) -> np.ndarray:
 
 
 def draw(distribution: Any, masks: np.ndarray | None, noise: np.ndarray | None) -> tuple[np.ndarray, Any]:
-    """Actions from an SB3 or sb3-contrib distribution, and the probabilities if it is one categorical."""
+    """Actions from an SB3 or sb3-contrib distribution, and each discrete choice's probability, side by side."""
     parts = getattr(distribution, "distributions", None) or distribution.distribution
     if isinstance(parts, th.distributions.Normal):
         actions = parts.mean
@@ -41,12 +41,15 @@ def draw(distribution: Any, masks: np.ndarray | None, noise: np.ndarray | None) 
         )
         return (actions.tanh() if squashed else actions).cpu().numpy(), None
     if isinstance(parts, th.distributions.Bernoulli):
-        return (parts.probs.cpu().numpy() > (0.5 if noise is None else noise)).astype(np.float32), None
-    columns, start = [], 0
+        on = parts.probs.cpu().numpy()
+        switches = (on > (0.5 if noise is None else noise)).astype(np.float32)
+        return switches, np.stack([1 - on, on], axis=2).reshape(len(on), -1)
+    columns, chances, start = [], [], 0
     for index, part in enumerate(parts if isinstance(parts, list) else [parts]):
         logits = part.logits.cpu().numpy()
         stop = start + logits.shape[1]
         probabilities = masked_softmax(logits, None if masks is None else masks[:, start:stop])
         columns.append(choose(probabilities, None if noise is None else noise[:, index]))
+        chances.append(probabilities)
         start = stop
-    return np.stack(columns, axis=1), None if isinstance(parts, list) else probabilities
+    return np.stack(columns, axis=1), np.hstack(chances)

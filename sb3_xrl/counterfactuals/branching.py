@@ -93,6 +93,7 @@ class Brancher:
     :param failure: says of an episode's last step whether it failed
     :param rival: another agent, to which an alternative may hand some steps
     :param limit: the most simulator steps that rollouts may bring ``n_steps`` to
+    :param intervention: what the variants of rollouts mean, if not other actions
     """
 
     def __init__(
@@ -105,6 +106,7 @@ class Brancher:
         rival: ModelActor | None = None,
         n_jobs: int | None = None,
         limit: float = math.inf,
+        intervention: OtherActions | None = None,
     ) -> None:
         self.copies, self.pool, self.critic, env = copies, copies.pool, copies.critic, copies.env
         self._actors, venv = [copies.actor, *filter(None, [rival])], vectorized(env)
@@ -120,7 +122,7 @@ class Brancher:
         self.components, self.is_split = self._reported or (PLAIN_REWARD,), bool(self._reported)
         self.space = ActionSpace(env.action_space, names.names_for_actions(venv, self.critic))
         self.steps_per_second = step_rate(venv)
-        intervention = OtherActions(copies.actor, self.space, self.gamma, failure, rival)
+        intervention = intervention or OtherActions(copies.actor, self.space, self.gamma, failure, rival)
         self._engine = RolloutEngine(self.pool, intervention, max(max_steps or 0, STEP_LIMIT))
         self._runner = RolloutRunner(self._engine, n_jobs)
         # A batch knows its preset's rule, but cannot show an episode's last step to any other.

@@ -8,9 +8,10 @@ from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple, get_args
 
 import numpy as np
-from stable_baselines3.common.vec_env import VecEnv
 
-from sb3_xrl.agents.episodes import Steps
+from sb3_xrl.agents.episodes import EpisodeRunner, Steps
+from sb3_xrl.agents.visited import States, VisitedStates
+from sb3_xrl.attribution.key_states import KeyStateInputs
 from sb3_xrl.highlights.importance import Scorer
 from sb3_xrl.rendering.recorders import Shot, step_rate, video_of
 from sb3_xrl.results import Clip, Decomposition, Summary
@@ -90,11 +91,12 @@ class Moment(NamedTuple):
 class ClipBuilder:
     """Turns moments into clips, and clips into a summary.
 
-    Set ``why_no_frames`` if the moments hold observations in place of frames.
+    Set ``why_no_frames`` if the moments hold observations in place of frames, and show ``visited`` every step.
     """
 
-    def __init__(self, settings: Settings, scorer: Scorer, venv: VecEnv) -> None:
-        self.settings, self.scorer = settings, scorer
+    def __init__(self, settings: Settings, scorer: Scorer, runner: EpisodeRunner) -> None:
+        self.settings, self.scorer, venv = settings, scorer, runner.venv
+        self.visited, self._key_states = VisitedStates(), KeyStateInputs(runner, scorer.critic, settings.seed)
         self.why_no_frames: str | None = None
         self._feature_names = feature_names(venv)
         self.step_rate = settings.steps_per_second or step_rate(venv)
@@ -115,6 +117,7 @@ class ClipBuilder:
             step_labels=tuple(names.action_label(each, self._action_names) for each in steps.action),
             step_importance=np.array([moment.importance for moment in moments]),
             step_decompositions=self._decompositions(steps, batches.concatenate([m.bars for m in moments])),
+            attribution=self._key_states.explain(States.of(steps).take([key]), self.visited),
             **video_of(shots, self.step_rate, bool(self.why_no_frames), self._feature_names),
         )
 

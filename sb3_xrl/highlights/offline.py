@@ -36,9 +36,11 @@ class OfflineScores:
         self._settings, self._scorer, self._spool = builder.settings, builder.scorer, spool
         self._parts: dict[int, bytearray] = defaultdict(bytearray)
         self._row_type: Any = None
-        self._has_features, self.n_states = has_features, 0
+        self._has_features, self.n_states, self._visited = has_features, 0, builder.visited
+        self._visited.clear()
 
     def add(self, steps: Steps) -> None:
+        self._visited.add_steps(steps)
         columns = {"action": steps.action, "reward": steps.reward.astype(np.float32)}
         if self._has_features:
             columns["features"] = _features(batches.flatten(steps.observation))

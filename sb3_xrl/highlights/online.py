@@ -42,12 +42,14 @@ class OnlineSummary:
         self._sample = _RunningThreshold(np.random.default_rng(self._settings.seed))
         self._stuck = StuckDetector()
         self.n_episodes = self.n_states = 0
+        builder.visited.clear()
 
     def add(self, steps: Steps, shots: list[Shot | None]) -> None:
         """Take in the latest step of one or more episodes."""
         scorer, earlier = self._builder.scorer, self.n_states
         bars = scorer.bars(steps)
         self._stuck.add(steps)
+        self._builder.visited.add_steps(steps)
         for row, (importance, shot) in enumerate(zip(scorer.importance(steps, bars), shots, strict=True)):
             self._add(Moment(steps.take([row]), importance, batches.take(bars, [row]), shot))
             if steps.done[row]:

@@ -65,12 +65,11 @@ class HighlightsRecorder(gym.Wrapper):
         self._agent = agent = Agent(model)
         critic = find_critic(model, critic)
         with open_runner(critic or model, env) as runner:
-            scorer = Scorer(runner.agent, critic, importance, runner)
+            self._builder = ClipBuilder(settings, Scorer(runner.agent, critic, importance, runner), runner)
         _require_same_statistics(env, find_stage(runner.inputs.pipeline, "gymnasium"))
         self._preprocess = Preprocessor(runner.inputs.pipeline, env.observation_space)
         venv = vectorized(env)
         self._read_available = action_mask_reader(agent, venv)
-        self._builder = ClipBuilder(settings, scorer, venv)
         self._builder.why_no_frames = cause
         self._online = OnlineSummary(self._builder)
         self._seen: Any = None

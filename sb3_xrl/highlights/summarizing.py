@@ -16,7 +16,7 @@ from stable_baselines3.common.vec_env import VecEnv
 from tqdm.auto import tqdm
 
 from sb3_xrl.agents.agent import default_deterministic
-from sb3_xrl.agents.episodes import EpisodeRunner, Steps, in_batches, open_runner
+from sb3_xrl.agents.episodes import EpisodeRunner, Steps, in_batches, made, open_runner
 from sb3_xrl.agents.preprocessing import is_wrapped
 from sb3_xrl.agents.preset_components import with_preset_components
 from sb3_xrl.counterfactuals.branching import REPLAY_REMEDY
@@ -31,7 +31,6 @@ from sb3_xrl.outcomes.failure import Failure, FailureRules, JudgeLastStep
 from sb3_xrl.outcomes.tally import Tally
 from sb3_xrl.rendering.recorders import FrameRecorder, VecFrameRecorder, why_no_frames
 from sb3_xrl.results import Clip, Summary
-from sb3_xrl.rewind.rng import kept_global_random_state
 from sb3_xrl.utils import batches
 from sb3_xrl.utils.checks import require_count
 from sb3_xrl.utils.progress import progress
@@ -111,15 +110,13 @@ def summarize(
         raise ValueError(
             f'importance="measured" cannot go with {"budget=0" if budget == 0 else f"{method=}"}.'
         )
-    if callable(env) and not isinstance(env, gym.Env):
-        with kept_global_random_state():
-            env = env()
+    env = made(env)
     # A critic holds a copy of its model, and a record of what that model observes.
     with open_runner(critic or model, env) as runner:
         has_own_values = runner.agent.has_action_values and not hasattr(critic, "explained_model")
         is_measured = importance == MEASURED or (can_rank and not importance and not has_own_values)
         proposal = "max_minus_min" if importance is None or is_measured else importance
-        builder = ClipBuilder(settings, Scorer(runner.agent, critic, proposal, runner), runner.venv)
+        builder = ClipBuilder(settings, Scorer(runner.agent, critic, proposal, runner), runner)
         job = _Job(runner, builder, n_episodes, FailureRules.of(failure, runner.venv))
         return job.run(env, is_measured, must_measure=importance == MEASURED)
 

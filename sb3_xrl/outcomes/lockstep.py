@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from sb3_xrl.agents.episodes import STEP_LIMIT, endless, longest_episode, sampling_rng
+from sb3_xrl.agents.visited import States, VisitedStates
 from sb3_xrl.outcomes.tally import Tally
 from sb3_xrl.presets import preset_for
 from sb3_xrl.rewards.contract import Step
@@ -50,15 +51,16 @@ class Lockstep:
     """Plays into a tally. Use it inside ``copies.isolated()``."""
 
     def __init__(
-        self, copies: ModelCopies, tally: Tally, seed: int, max_steps: int | None, bar: Progress
+        self,
+        copies: ModelCopies,
+        tally: Tally,
+        seed: int,
+        max_steps: int | None,
+        bar: Progress,
+        visited: VisitedStates | None,
     ) -> None:
-        self._copies, self._tally, self._seed, self._max_steps, self._bar = (
-            copies,
-            tally,
-            seed,
-            max_steps,
-            bar,
-        )
+        self._copies, self._tally, self._seed, self._max_steps = copies, tally, seed, max_steps
+        self._bar, self._visited = bar, visited
         self._forget = preset_for(copies.env).forget_episodes
 
     def play(self, n_episodes: int) -> None:
@@ -81,7 +83,11 @@ class Lockstep:
             observations = as_batch([lane.observation for lane in lanes], space)
             masks = np.array([_mask(lane.env) for lane in lanes]) if actor.obeys_masks else None
             noise = None if copies.deterministic else np.array([lane.rng.random(size) for lane in lanes])
-            actions = actor.decide(observations, masks, memory, noise)[1].actions
+            remembered = memory["state"].copy() if memory is not None and actor.agent.is_recurrent else None
+            seen, (actions, *_) = actor.decide(observations, masks, memory, noise)
+            if self._visited is not None:
+                places = [lane.episode for lane in lanes], [lane.step for lane in lanes]
+                self._visited.add(*places, States(seen, remembered, masks))
             tally.add_actions(actions)
             ended = []
             for row, (lane, action) in enumerate(zip(lanes, actions.copy(), strict=True)):

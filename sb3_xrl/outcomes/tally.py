@@ -145,11 +145,8 @@ class Tally:
 
     def _action_names(self) -> tuple[str, ...]:
         space = self._space
-        if space.is_discrete:
-            return space.names or ()
         if space.is_continuous:
             return tuple(
                 f"{name} at its {bound} bound" for name in space.dimensions for bound in ("lower", "upper")
             )
-        choices = zip(space.dimensions, space.high.astype(int), strict=True)
-        return tuple(f"{name} = {choice}" for name, high in choices for choice in range(high + 1))
+        return space.choices

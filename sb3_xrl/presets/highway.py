@@ -24,13 +24,16 @@ def _action_names(env: Any) -> list[str] | None:
     return [actions[index] for index in sorted(actions)] if isinstance(actions, dict) else None
 
 
-def _feature_names(env: Any) -> list[str] | None:
-    settings = env.config["observation"]
-    if settings["type"] != "Kinematics":
+def _vehicles(env: Any) -> dict[str, range] | None:
+    if env.config["observation"]["type"] != "Kinematics":
         return None
-    features = settings.get("features") or ("presence", "x", "y", "vx", "vy")
-    vehicles = ["ego", *(f"vehicle {row}" for row in range(1, env.observation_space.shape[0]))]
-    return [f"{vehicle} {feature}" for vehicle in vehicles for feature in features]
+    count, width = env.observation_space.shape
+    return {f"vehicle {row}" if row else "ego": range(row * width, (row + 1) * width) for row in range(count)}
+
+
+def _feature_names(env: Any) -> list[str] | None:
+    features = env.config["observation"].get("features") or ("presence", "x", "y", "vx", "vy")
+    return [f"{vehicle} {feature}" for vehicle in _vehicles(env) or () for feature in features] or None
 
 
 def _mask_reader(venv: Any) -> Callable[[], np.ndarray] | None:
@@ -94,6 +97,7 @@ PRESETS = {
         failure=_failure,
         action_names=_action_names,
         feature_names=_feature_names,
+        feature_groups=_vehicles,
         mask_reader=_mask_reader,
         step_rate=lambda venv: attribute(venv, "config")["policy_frequency"],  # render_fps is twice that
         render=_render,

@@ -46,6 +46,7 @@ class Preset:
     :param failure: given an environment or a ``venv``, a function of an episode's last ``Step``, or None
     :param action_names: of an environment or a ``venv``: each ``Discrete`` action's, or each dimension's; or None
     :param feature_names: one for each number of an observation, or None
+    :param feature_groups: by name, the numbers that count as one feature, or None
     :param mask_reader: given a ``venv``, a function that reads its (environments, actions) mask, or None
     :param observation_wrappers: given the whole wrapped environment, the usual chains to train with, likeliest first
     :param step_rate: a ``venv``'s true steps per second, where ``render_fps`` is not that
@@ -73,6 +74,7 @@ class Preset:
     failure: Callable[[Any], Callable[[Any], bool] | None] = lambda env: None
     action_names: Callable[[Any], Sequence[str] | None] = lambda env: None
     feature_names: Callable[[Any], Sequence[str] | None] = lambda env: None
+    feature_groups: Callable[[Any], Mapping[str, Sequence[int]] | None] = lambda env: None
     mask_reader: Callable[[Any], Callable[[], Any] | None] = lambda venv: None
     observation_wrappers: Callable[[Any], Sequence[Sequence[type]]] = lambda env: ()
     step_rate: Callable[[Any], float | None] = lambda venv: None

@@ -10,13 +10,15 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from sb3_xrl.report import bars, credit_plots, measured_plots, outcome_plots, style
+from sb3_xrl.report import attribution_plots, bars, credit_plots, measured_plots, outcome_plots, style
 from sb3_xrl.results import (
+    Attribution,
     Clip,
     Comparison,
     Contrast,
     Counterfactual,
     Decomposition,
+    Diagnosis,
     Faithfulness,
     MeasuredContrast,
     Outcomes,
@@ -29,7 +31,7 @@ from sb3_xrl.results import (
 )
 from sb3_xrl.results.wording import LEARNED_LABEL
 
-_SENTENCE_WIDTH = 88
+_SENTENCE_WIDTH, _KEY_FEATURES, _HEADLINES = 88, 5, 3
 
 
 def plot(result: Result, ax: Axes | None = None, **options: Any) -> Figure:
@@ -62,6 +64,11 @@ def _size(result: Result) -> tuple[float, float]:
                 _grid(len(result.clips), 2),
             )
             return width * columns, height * rows
+        case Attribution():
+            return attribution_plots.size(result)
+        case Diagnosis():
+            width, height = _size(_leading(result))
+            return max(width, 8), height + _headlines(result)[1]
         case Outcomes():
             return 8, sum(outcome_plots.outcomes_heights(result)) + 0.6
         case Comparison():
@@ -97,6 +104,10 @@ def _parts(result: Clip | WhatIf | Counterfactual) -> list[tuple[Any, float]]:
             parts.append((result.frames[result.key_frame], _frame_height(result.frames, _width(result))))
         if result.decomposition is not None:
             parts.append((result.decomposition, bars.figure_size(result.decomposition)[1]))
+        if result.attribution is not None:
+            parts.append(
+                (result.attribution, 0.8 + 0.22 * min(len(result.attribution.features), _KEY_FEATURES))
+            )
         if result.risk:
             parts.append((result, 1.7))
         elif result.what_if is not None and result.reason is not None:
@@ -117,6 +128,23 @@ def _frame_height(frames: np.ndarray, width: float) -> float:
 def _sentence(text: str) -> tuple[str, float]:
     text = style.wrapped(text, _SENTENCE_WIDTH, 9)
     return text, 0.17 * (1 + text.count("\n"))
+
+
+def _write(text: str, ax: Axes) -> None:
+    ax.text(0, 0.5, text, va="center", in_layout=False)
+    ax.set_axis_off()
+
+
+def _leading(diagnosis: Diagnosis) -> Result:
+    """The evidence of its weightiest finding."""
+    result = diagnosis.results[diagnosis.findings[0].evidence if diagnosis.findings else 0]
+    return result.clips[0] if isinstance(result, Summary) and result.clips else result
+
+
+def _headlines(diagnosis: Diagnosis) -> tuple[str, float]:
+    sentences = [diagnosis.verdict, *(f"• {each.text}" for each in diagnosis.findings[:_HEADLINES])]
+    texts, heights = zip(*map(_sentence, sentences), strict=True)
+    return "\n".join(texts), sum(heights)
 
 
 def _grid(count: int, most_columns: int) -> tuple[int, int]:
@@ -185,8 +213,11 @@ def _(result: Clip | WhatIf | Counterfactual, ax: Axes, **options: Any) -> None:
             case Counterfactual():
                 measured_plots.draw_counterfactual(part, _split(panel, 4, 2))
             case str():
-                panel.text(0, 0.5, part, va="center", in_layout=False)
-                panel.set_axis_off()
+                _write(part, panel)
+            case Attribution() if part.images:
+                attribution_plots.draw_heat_map(part, panel)
+            case Attribution():
+                attribution_plots.draw_state(part, panel, _KEY_FEATURES)
             case _:
                 panel.imshow(part)
                 panel.set_axis_off()
@@ -198,6 +229,23 @@ def _(result: Clip | WhatIf | Counterfactual, ax: Axes, **options: Any) -> None:
         panels[0].set_title(
             style.wrapped(f"The agent takes {result.action}. What if it had not?", 70, 2), fontsize=9
         )
+
+
+@_draw.register
+def _(found: Attribution, ax: Axes) -> None:
+    text = style.wrapped(found, int(11 * _size(found)[0]), 6)
+    top, bottom = _split(ax, 2, 1, height_ratios=[0.17 * (1 + text.count("\n")), _size(found)[1] - 1.3])
+    _write(text, top)
+    count = attribution_plots.n_panels(found)
+    attribution_plots.draw(found, _split(bottom, count, count))
+
+
+@_draw.register
+def _(diagnosis: Diagnosis, ax: Axes) -> None:
+    text, height = _headlines(diagnosis)
+    top, bottom = _split(ax, 2, 1, height_ratios=[height, _size(_leading(diagnosis))[1]])
+    _write(text, top)
+    _draw(_leading(diagnosis), bottom)
 
 
 @_draw.register

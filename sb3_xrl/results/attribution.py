@@ -25,6 +25,7 @@ _BY_STATE = (
     "baseline",
     "feature_values",
     "actions",
+    "available",
     "difference_stderr",
     "component_values",
     "component_stderr",
@@ -60,6 +61,7 @@ class Attribution(Result):
     :param baseline: (states, outputs): the mean output with all features from other states
     :param feature_values: (states, features), in the environment's units; NaN for a group of several numbers
     :param actions: (states,): the index of the action taken, in a ``Discrete`` space
+    :param available: (states, outputs): those that could be taken, if the environment says
     :param difference_stderr: (states, features, outputs): of the values of the action taken less each other's
     :param components: the reward's
     :param component_values: (states, features, actions, components): the values of a critic's or RDDQN's bars;
@@ -77,6 +79,8 @@ class Attribution(Result):
     :param blind_lost: the return lost with all features from another state, and its margin
     :param is_constant: (features,): true for one that was the same in all visited states
     :param states: over all states, the values of the sample of them that ``values`` sums up
+    :param is_recurrent: if so, ``values`` are of the latest observation, beside a memory that stays as it was
+    :param notes: what was left unmeasured, and why
     """
 
     features: tuple[str, ...]
@@ -88,6 +92,7 @@ class Attribution(Result):
     baseline: np.ndarray | None = field(default=None, repr=False)
     feature_values: np.ndarray | None = field(default=None, repr=False)
     actions: np.ndarray | None = field(default=None, repr=False)
+    available: np.ndarray | None = field(default=None, repr=False)
     difference_stderr: np.ndarray | None = field(default=None, repr=False)
     components: tuple[str, ...] = ()
     component_values: np.ndarray | None = field(default=None, repr=False)
@@ -103,6 +108,8 @@ class Attribution(Result):
     blind_lost: tuple[float, float] | None = field(default=None, repr=False)
     is_constant: np.ndarray | None = field(default=None, repr=False)
     states: Attribution | None = field(default=None, repr=False)
+    is_recurrent: bool = field(default=False, repr=False)
+    notes: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         for name in ("features", "outputs", "components"):
@@ -183,14 +190,14 @@ class Attribution(Result):
             return (
                 values[:, column],
                 margin[:, column],
-                name if whole.explains == ACTION else f"the probability of {name}",
+                f"the action's {name}" if whole.explains == ACTION else f"the probability of {name}",
             )
         taken = int(whole.actions[state])
         if whole.explains == PROBABILITY or len(whole.outputs) == 1:
             return values[:, taken], margin[:, taken], f"the {whole.explains} of {whole.outputs[taken]}"
-        other = int(
-            np.where(np.arange(len(whole.outputs)) == taken, -np.inf, whole.predicted[state]).argmax()
-        )
+        rivals = np.arange(len(whole.outputs)) != taken
+        is_open = rivals if whole.available is None else rivals & whole.available[state]
+        other = int(np.where(is_open if is_open.any() else rivals, whole.predicted[state], -np.inf).argmax())
         what = f"the value of {whole.outputs[taken]} over {whole.outputs[other]}"
         return values[:, taken] - values[:, other], _Z * whole.difference_stderr[state, :, other], what
 
@@ -212,6 +219,7 @@ class Attribution(Result):
             stderr=one.difference_stderr[..., [other]],
             baseline=less(one.baseline, 1),
             actions=np.zeros(1, int),
+            available=None,
             difference_stderr=np.zeros((1, len(one.features), 1)),
             component_values=less(one.component_values, 2),
             # The sum of two errors bounds that of their difference.
@@ -263,13 +271,19 @@ class Attribution(Result):
     def about_influence(self) -> str:
         """Which features move the outputs most."""
         influence = self.influence
+        memory = " That leaves out what it remembers of earlier inputs." * self.is_recurrent
         if not influence.any():
-            return "No input changes what the agent does."
+            return f"No input is shown to change what the agent does.{memory}"
         shares = influence / influence.sum()
-        top = [index for index in np.argsort(-shares, kind="stable")[:_NAMED] if shares[index]]
+        top = [index for index in np.argsort(-shares, kind="stable")[:_NAMED].tolist() if shares[index]]
         moved = {PROBABILITY: "action probabilities", VALUE: "preferences between actions", ACTION: "actions"}
-        named = listed(f"{self.features[index]} ({shares[index]:.0%})" for index in top)
-        return f"Of all that its inputs move its {moved[self.explains]}, most comes from {named}."
+        named = listed(
+            f"{self.features[index]} ({shares[index]:.0%}{' of all influence' * (index == top[0])})"
+            for index in top
+        )
+        if len(top) == 1:
+            return f"Only {self.features[top[0]]} is shown to move its {moved[self.explains]}.{memory}"
+        return f"The inputs that move its {moved[self.explains]} most are {named}.{memory}"
 
     @property
     def about_worth(self) -> str:
@@ -294,7 +308,7 @@ class Attribution(Result):
 
     def __str__(self) -> str:
         if self.is_global:
-            return f"{self.about_influence} {self.about_worth}".strip()
+            return " ".join(filter(None, [self.about_influence, self.about_worth, *self.notes]))
         count = len(self.values)
         return self.about_state() if count == 1 else f"In these {count:,} states: {self.about_influence}"
 

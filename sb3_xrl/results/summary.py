@@ -167,7 +167,7 @@ class Summary(Result):
         heading = f"{counted(len(self.clips), 'clip')} from {watched}"
         lines = [
             f"  {clip.place}, step {clip.step}: {clip.action_name} (importance {clip.importance:.3g})"
-            + (clip.finding and f"\n    {clip.finding}")
+            + "".join(f"\n    {text}" for text in (clip.finding, clip.attribution) if text)
             for clip in self.clips
         ]
         about = (

@@ -9,11 +9,13 @@ import numpy as np
 import pandas as pd
 
 from sb3_xrl.results import (
+    Attribution,
     Clip,
     Comparison,
     Contrast,
     Counterfactual,
     Decomposition,
+    Diagnosis,
     Faithfulness,
     MeasuredContrast,
     Outcomes,
@@ -94,10 +96,7 @@ def _(outcomes: Outcomes) -> pd.DataFrame:
         "length": outcomes.lengths,
         "ending": outcomes.endings,
     }
-    parts = {
-        f"component:{name}": part
-        for name, part in zip(outcomes.components, outcomes.component_returns.T, strict=True)
-    }
+    parts = _by_component(outcomes.components, outcomes.component_returns)
     return pd.DataFrame(columns | ({} if outcomes.failed is None else {"failed": outcomes.failed}) | parts)
 
 
@@ -109,6 +108,45 @@ def _(change: Comparison) -> pd.DataFrame:
         for row in zip(pair.components, pair.difference, pair.margin, pair.clear, strict=True)
     ]
     return pd.DataFrame(rows, columns=["agent", "component", "difference", "margin", "clear"])
+
+
+@table.register
+def _(found: Attribution) -> pd.DataFrame:
+    if found.is_global:
+        columns: dict[str, Any] = {
+            "feature": found.features,
+            "influence": found.values,
+            "stderr": found.stderr,
+        }
+        if found.component_lost is not None:
+            columns |= {"return_lost": found.return_lost, "margin": found.return_margin, "clear": found.clear}
+            columns |= _by_component(found.components, found.component_lost)
+        return pd.DataFrame(columns).iloc[found.ranking].reset_index(drop=True)
+    state, feature, output = np.indices(found.values.shape).reshape(3, -1)
+    columns = {
+        "state": state,
+        "feature": np.take(found.features, feature),
+        "feature_value": np.nan if found.feature_values is None else found.feature_values[state, feature],
+        "output": np.take(found.outputs, output),
+        "value": found.values.reshape(-1),
+        "stderr": found.stderr.reshape(-1),
+    }
+    if found.component_values is not None:
+        row = output * (found.actions is not None)
+        columns |= _by_component(found.components, found.component_values[state, feature, row])
+    return pd.DataFrame(columns)
+
+
+@table.register
+def _(diagnosis: Diagnosis) -> pd.DataFrame:
+    names = ["kind", "subject", "is_alarm", "topic", "text"]
+    return pd.DataFrame(
+        [[getattr(each, name) for name in names] for each in diagnosis.findings], columns=names
+    )
+
+
+def _by_component(names: tuple[str, ...], values: np.ndarray) -> dict[str, Any]:
+    return {f"component:{name}": part for name, part in zip(names, values.T, strict=True)}
 
 
 @table.register

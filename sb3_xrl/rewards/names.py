@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import gymnasium as gym
@@ -11,6 +11,7 @@ from gymnasium.wrappers import (
     ClipAction,
     DtypeObservation,
     FlattenObservation,
+    FrameStackObservation,
     NormalizeObservation,
     RescaleAction,
     RescaleObservation,
@@ -20,7 +21,7 @@ from sb3_xrl.presets import preset_for
 from sb3_xrl.rewards.contract import NAMES_ATTRIBUTE, PLAIN_REWARD
 from sb3_xrl.utils.attributes import attribute, has_attribute
 
-_KEEPING_FEATURES = (DtypeObservation, FlattenObservation, NormalizeObservation, RescaleObservation)
+KEEPING_FEATURES = (DtypeObservation, FlattenObservation, NormalizeObservation, RescaleObservation)
 VEC_ENV_ADVICE = (
     "make_vec_env(..., wrapper_class=RewardComponents), "
     'with any arguments in wrapper_kwargs={"components": ...}'
@@ -96,14 +97,17 @@ def names_for_actions(env: Any, critic: Any = None) -> tuple[str, ...] | None:
 
 
 def feature_names(env: Any) -> Sequence[str] | None:
-    """The environment's own, or a preset's unless a wrapper may have moved the numbers."""
+    """Those of one frame: the environment's own, or a preset's unless a wrapper may have moved the numbers."""
     if (names := attribute(env, "feature_names")) is not None:
         return names
-    inner = getattr(env.unwrapped, "envs", [env])[0]
-    if not isinstance(inner, gym.Env) or not _keeps_features(inner):
-        return None
-    names = preset_for(inner).feature_names(inner.unwrapped)
-    return names if names and len(names) == np.prod(inner.observation_space.shape or 0) else None
+    inner = _unmoved(env)
+    return None if inner is None else preset_for(inner).feature_names(inner)
+
+
+def feature_groups(env: Any) -> Mapping[str, Sequence[int]] | None:
+    """Likewise a preset's groups of numbers that count as one, unless the environment names its features."""
+    inner = None if has_attribute(env, "feature_names") else _unmoved(env)
+    return None if inner is None else preset_for(inner).feature_groups(inner)
 
 
 def action_label(action: Any, names: Sequence[str] | None) -> str:
@@ -117,10 +121,21 @@ def numbered_actions(count: int) -> tuple[str, ...]:
     return tuple(f"action {index}" for index in range(count))
 
 
-def _keeps_features(env: gym.Env) -> bool:
-    if isinstance(env, gym.ObservationWrapper) and not isinstance(env, _KEEPING_FEATURES):
-        return False
-    return not isinstance(env, gym.Wrapper) or _keeps_features(env.env)
+def _unmoved(env: Any) -> gym.Env | None:
+    """The innermost environment, if its numbers reach the outside in their order."""
+    if not isinstance(env, gym.Env):
+        base = env.unwrapped
+        first = base.single_env() if hasattr(base, "single_env") else getattr(base, "envs", [None])[0]
+        return None if first is None else _unmoved(first)
+    if not isinstance(env, gym.Wrapper):
+        return env
+    if isinstance(env, gym.ObservationWrapper):
+        return _unmoved(env.env) if isinstance(env, KEEPING_FEATURES) else None
+    is_alike = (
+        isinstance(env, FrameStackObservation)
+        or env.observation_space.shape == env.env.observation_space.shape
+    )
+    return _unmoved(env.env) if is_alike else None
 
 
 def _n_action_names(space: gym.Space) -> int:

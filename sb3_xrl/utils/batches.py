@@ -16,6 +16,11 @@ def each(function: Callable[..., Any], *batches: Any) -> Any:
     return None if first is None else function(*batches)
 
 
+def length(batch: Any) -> int:
+    """The number of rows."""
+    return len(next(iter(batch.values())) if isinstance(batch, dict) else batch)
+
+
 def take(batch: Any, rows: Any) -> Any:
     """A copy of some rows."""
     return each(lambda array: np.array(array[rows]), batch)

@@ -1,0 +1,5 @@
+"""Which inputs an agent relies on, and what they are worth."""
+
+from sb3_xrl.attribution.attributing import attribute
+
+__all__ = ["attribute"]

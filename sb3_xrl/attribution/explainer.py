@@ -1,0 +1,143 @@
+"""The Shapley values of the features, in given states."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from sb3_xrl.agents.actions import ActionSpace
+from sb3_xrl.agents.agent import Agent, evaluating
+from sb3_xrl.agents.critics import Critic
+from sb3_xrl.agents.visited import States
+from sb3_xrl.attribution.features import Features
+from sb3_xrl.estimators.background import alike_together, input_values
+from sb3_xrl.results import Attribution
+from sb3_xrl.results.attribution import ACTION, PROBABILITY, VALUE
+from sb3_xrl.utils import batches
+
+# So many rows at a time stay in the processor's cache.
+_MOST_ROWS, _MOST_BYTES = 2048, 2**22
+_LEAST_PAIRS, _MOST_PAIRS = 16, 512
+
+
+class InputExplainer:
+    """:param background: the observations, as the policy sees them, from which absent features are taken"""
+
+    def __init__(
+        self, agent: Agent, critic: Critic | None, space: ActionSpace, features: Features, background: Any
+    ) -> None:
+        self._agent, self._critic, self._space, self._features = copy.copy(agent), critic, space, features
+        self._agent.to_the_bit = False
+        order = alike_together(levels := features.levels(background))
+        self._background, self._levels = batches.take(background, order), levels[order]
+        self._at_a_time = min(max(_MOST_BYTES // batches.flatten(background)[0].nbytes, 1), _MOST_ROWS)
+        self._has_own_bars = critic is not None and critic.policy is agent.policy and not agent.has_own_rule
+        has_values = agent.q_network is not None and not agent.has_own_rule
+        self._explains = ACTION if space.is_continuous else VALUE if has_values else PROBABILITY
+        self._outputs = space.dimensions if space.is_continuous else space.choices
+        self._alone: np.ndarray | None = None
+
+    def pairs_for(self, n_calls: int) -> int:
+        """How many orders, each with its reverse, take about so many calls of a network on vectors."""
+        cost = 2 * len(self._features) * (16 if self._features.has_images else 1)
+        return min(max(n_calls // cost, _LEAST_PAIRS), _MOST_PAIRS)
+
+    def explain(
+        self,
+        states: States,
+        n_pairs: int,
+        rng: np.random.Generator,
+        advance: Callable[[], object] = lambda: None,
+    ) -> Attribution:
+        with evaluating(self._agent.policy), evaluating((self._critic or self._agent).policy):
+            found = []
+            for row in range(len(states)):
+                found.append(self._one(states.take([row]), n_pairs, rng))
+                advance()
+        fields: dict[str, Any] = {name: np.array([each[name] for each in found]) for name in found[0]}
+        return Attribution(
+            features=self._features.names,
+            outputs=self._outputs,
+            explains=self._explains,
+            exact=bool(fields.pop("exact").all()),
+            feature_values=self._features.values(states.observation),
+            available=states.available if self._space.is_discrete else None,
+            components=() if self._critic is None else self._critic.components,
+            images=self._features.images(states.observation),
+            is_recurrent=self._agent.is_recurrent,
+            settings={"n_samples": 2 * n_pairs, "n_background": len(self._levels)},
+            **fields,
+        )
+
+    def _one(self, state: States, n_pairs: int, rng: np.random.Generator) -> dict[str, Any]:
+        agent, own = self._agent, state.observation
+        masks = state.available if agent.uses_masks else None
+        action = agent.decide(own, masks=masks, state=state.memory).actions
+
+        def outputs(observations: Any) -> np.ndarray:
+            return self._columns(observations, state.memory, masks, action)
+
+        def game(coalitions: np.ndarray, rows: np.ndarray) -> np.ndarray:
+            others = batches.each(lambda array: array[rows, None], self._background)
+            return outputs(self._features.mixed(coalitions, own, others)).reshape(*coalitions.shape[:2], -1)
+
+        # With a memory, a mask or an action of its own, each state would need a pass over the whole background.
+        is_shared = (
+            state.memory is None and masks is None and (self._critic is None or self._space.is_discrete)
+        )
+        if is_shared and self._alone is None:
+            parts = np.array_split(np.arange(len(self._levels)), -(-len(self._levels) // self._at_a_time))
+            self._alone = np.concatenate([outputs(batches.take(self._background, rows)) for rows in parts])
+        whole, alone = outputs(own)[0], self._alone if is_shared else None
+        values, deviations, exact = input_values(
+            game, self._levels, whole, alone, n_pairs, self._at_a_time, rng
+        )
+        (whole, _), (values, parts), (deviations, part_deviations) = map(
+            self._split, (whole, values, deviations)
+        )
+        found = {
+            "values": values,
+            "stderr": _norm(deviations),
+            "baseline": whole - values.sum(axis=0),
+            "exact": exact,
+        }
+        if self._space.is_discrete:
+            taken = int(action[0])
+            found |= {"actions": taken, "difference_stderr": _norm(deviations[..., [taken]] - deviations)}
+        if parts is not None:
+            found |= {"component_values": parts, "component_stderr": _norm(part_deviations)}
+        return found
+
+    def _columns(self, observations: Any, memory: Any, masks: Any, action: np.ndarray) -> np.ndarray:
+        """The outputs, and then any bars, for observations that all come with one memory and mask."""
+        count, critic = batches.length(observations), self._critic
+        if critic is not None and self._has_own_bars:
+            return critic.component_values(observations, None).reshape(count, -1)
+        memory, masks = (None if each is None else each.repeat(count, axis=0) for each in (memory, masks))
+        decision = self._agent.decide(observations, masks=masks, state=memory)
+        if self._explains == PROBABILITY:
+            chances = None if self._agent.has_own_rule else decision.choice_probabilities
+            outputs = self._space.one_hot(decision.actions) if chances is None else chances
+        else:
+            outputs = decision.actions.reshape(count, -1) if decision.q_values is None else decision.q_values
+        if critic is None:
+            return outputs
+        if self._space.is_discrete:
+            bars = critic.component_values(observations, decision.state)
+        else:
+            bars = critic.values_of(observations, decision.state, action[None].repeat(count, axis=0))
+        return np.hstack([outputs, bars.reshape(count, -1)])
+
+    def _split(self, columns: np.ndarray) -> tuple[np.ndarray, Any]:
+        if self._critic is None:
+            return columns, None
+        width = 0 if self._has_own_bars else len(self._outputs)
+        bars = columns[..., width:].reshape(*columns.shape[:-1], -1, len(self._critic.components))
+        return columns[..., :width] if width else bars.sum(axis=-1), bars
+
+
+def _norm(deviations: np.ndarray) -> np.ndarray:
+    return np.sqrt(np.einsum("n...,n...->...", deviations, deviations))
