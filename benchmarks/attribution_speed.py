@@ -69,7 +69,10 @@ def peers(network, function, background, rng):
         inputs, method, total = th.as_tensor(states.repeat(n_rows, axis=0)), ShapleyValueSampling(network), 0
         for _ in range(n_calls):
             rows = th.as_tensor(background[rng.integers(len(background), size=len(inputs))])
-            total = total + method.attribute(inputs, rows, n_samples=n_samples, perturbations_per_eval=size).numpy()
+            total = (
+                total
+                + method.attribute(inputs, rows, n_samples=n_samples, perturbations_per_eval=size).numpy()
+            )
         return total.reshape(len(states), n_rows, -1, size).mean(axis=1).transpose(0, 2, 1) / n_calls
 
     for count, samples in ((50, 4 * size), (200, 4 * size), (100, "auto")):

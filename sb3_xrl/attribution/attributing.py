@@ -178,7 +178,13 @@ class Attributor:
     ) -> Attribution:
         explainer = InputExplainer(self._agent, self._critic, self._space, self.features, background)
         n_pairs, playing = explainer.pairs_for(calls) if n_samples is None else n_samples // 2, self._playing
-        with progress(playing.progress_bar, "Attributing", len(states), "lower n_samples, or group the features", unit="state") as bar:
+        with progress(
+            playing.progress_bar,
+            "Attributing",
+            len(states),
+            "lower n_samples, or group the features",
+            unit="state",
+        ) as bar:
             found = explainer.explain(states, n_pairs, np.random.default_rng([playing.seed, 4]), bar.update)
         return dataclasses.replace(found, settings={"seed": playing.seed, **found.settings})
 
@@ -224,7 +230,13 @@ class Attributor:
             )
             with (
                 brancher.opened(),
-                progress(playing.progress_bar, "Playing without each input", budget, "pass a lower budget", unit="step") as bar,
+                progress(
+                    playing.progress_bar,
+                    "Playing without each input",
+                    budget,
+                    "pass a lower budget",
+                    unit="step",
+                ) as bar,
             ):
                 brancher.advance = bar.update
                 seeds = range(playing.seed, playing.seed + playing.n_episodes)

@@ -93,7 +93,13 @@ def play_episodes(
     visited: VisitedStates | None = None,
 ) -> Outcomes:
     """:param visited: is shown every state"""
-    with progress(playing.progress_bar, "Evaluating", playing.n_episodes, "lower n_episodes or max_steps", unit="episode") as bar:
+    with progress(
+        playing.progress_bar,
+        "Evaluating",
+        playing.n_episodes,
+        "lower n_episodes or max_steps",
+        unit="episode",
+    ) as bar:
         arguments = model, env, playing, failure, visited, bar
         tally = _on_copies(*arguments) or _in_place(*arguments)
     return tally.outcomes(playing.seed, deterministic=playing.deterministic, max_steps=playing.max_steps)

@@ -12,7 +12,7 @@ import numpy as np
 from sb3_xrl.results import files
 from sb3_xrl.results.base import Result, freeze_array, freeze_names
 from sb3_xrl.results.decomposition import index_of_action
-from sb3_xrl.results.wording import counted, listed, number, with_margin
+from sb3_xrl.results.wording import listed, number, with_margin
 from sb3_xrl.utils.extras import require
 
 PROBABILITY, VALUE, ACTION = "probability", "value", "action"
@@ -294,11 +294,11 @@ class Attribution(Result):
         start = f"Of a mean return of {number(self.mean_return or 0)}, "
         needed = [index for index in self.ranking if self.clear[index] and lost[index] > 0]
         amounts = [f"{with_margin(lost[i], margin[i])} without {self.features[i]}" for i in needed[:_NAMED]]
-        others = len(needed) - len(amounts)
+        others = listed(self.features[index] for index in needed[_NAMED:])
         text = start + (
             f"it loses {listed(amounts)}." if needed else "no single input is shown to be worth any."
         )
-        text += f" It clearly needs {counted(others, 'other input')} too." * bool(others)
+        text += f" It needs {others} too." * bool(others)
         if harmful := [index for index in self.ranking if self.clear[index] and lost[index] < 0]:
             gains = listed(
                 f"{with_margin(-lost[i], margin[i])} more without {self.features[i]}" for i in harmful

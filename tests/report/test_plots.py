@@ -14,7 +14,9 @@ from matplotlib import pyplot
 from sb3_xrl import Decomposition, plot
 from sb3_xrl.report.team_plots import plot_shares
 from tests import samples
-from tests.samples import EVERY_KIND, MARKUP
+from tests.samples import EVERY_KIND, INPUT_KINDS, MARKUP
+
+PLOTTED = EVERY_KIND | INPUT_KINDS
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -33,11 +35,11 @@ def texts(figure):
     return "\n".join(ElementTree.fromstring(content.getvalue()).itertext())
 
 
-@pytest.mark.parametrize("kind", EVERY_KIND)
+@pytest.mark.parametrize("kind", PLOTTED)
 def test_every_result_draws_into_the_users_axes_with_its_names_as_typed(kind):
     settings = dict(mpl.rcParams)
     figure, (left, right) = pyplot.subplots(1, 2, figsize=(24, 8))
-    assert plot(EVERY_KIND[kind](), right) is figure
+    assert plot(PLOTTED[kind](), right) is figure
     assert MARKUP in texts(figure)
     assert "_hidden" in texts(figure)
     assert not left.has_data()

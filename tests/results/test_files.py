@@ -89,7 +89,7 @@ def test_what_format_3_added_opens_whole():
     assert trust.flagged == trust.components
 
 
-@pytest.mark.parametrize("kind", samples.MEASURED_KINDS)
+@pytest.mark.parametrize("kind", samples.INPUT_KINDS | samples.MEASURED_KINDS)
 def test_stored_measurements_of_format_3_open_whole(kind):
     path = STORED.with_name("format_3") / kind.replace(" ", "_")
     stored, table = load(path.with_suffix(".npz")), pd.read_csv(path.with_suffix(".csv"))
