@@ -2,39 +2,30 @@
 
 from __future__ import annotations
 
-import dataclasses
 import functools
 import html
 import os
 import sys
-from collections.abc import Iterable, Mapping
+from importlib import resources
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import jinja2
+import numpy as np
 
-from sb3_xrl.findings import findings_of
-from sb3_xrl.findings.team import about_unknown_errors
-from sb3_xrl.report.views import Views, counterfactual_video, measured_contrasts, thumbnail_uri, video_uri
-from sb3_xrl.results import Clip, Comparison, Faithfulness, Outcomes, Result, Summary
-from sb3_xrl.results.wording import with_margin
+from sb3_xrl.report.blocks import Varying, over
+from sb3_xrl.report.charts.parts import TEMPLATE
+from sb3_xrl.report.contents import Results, contents_of
+from sb3_xrl.results.wording import counted, isolated
 from sb3_xrl.utils.paths import atomic_path
 
-Results = Result | Iterable[Result] | Mapping[str, Result | Iterable[Result]]
 _TITLE = "Agent report"
-
-
-class _Card(NamedTuple):
-    number: int
-    label: str
-    kind: str
-    result: Result
 
 
 def write_report(results: Results, path: str | os.PathLike[str], *, title: str = _TITLE) -> Path:
     """Write results as one HTML page that opens offline, and return its path.
 
-    :param results: one result or several; or, to compare agents or checkpoints, each one's results by name
+    :param results: one result or several, such as a diagnosis; or, to compare agents, each one's results by name
     :param path: the file to write
     :param title: the page's heading
     """
@@ -51,7 +42,8 @@ class InlineReport(NamedTuple):
 
     def _repr_html_(self) -> str:
         look = 'style="width:100%;height:80vh;min-height:480px;border:0;resize:vertical"'
-        return f'<iframe title="sb3_xrl" sandbox="allow-scripts" {look} srcdoc="{html.escape(self.page)}"></iframe>'
+        allowed = 'sandbox="allow-scripts allow-downloads"'
+        return f'<iframe title="sb3_xrl" {allowed} {look} srcdoc="{html.escape(self.page)}"></iframe>'
 
     def __repr__(self) -> str:
         return "<sb3_xrl report: it displays in a notebook; elsewhere, use write_report()>"
@@ -72,56 +64,18 @@ def show(results: Results, *, title: str = _TITLE) -> InlineReport | None:
 
 
 def _render(results: Results, title: str) -> str:
-    named: Mapping[str, Any] = results if isinstance(results, Mapping) else {"": results}
-    groups = {name: list(group) if isinstance(group, Iterable) else [group] for name, group in named.items()}
-    groups = {name: _with_parts(_without_unconfirmed_pulls(group)) for name, group in groups.items()}
-    if not any(groups.values()):
-        raise ValueError("There is nothing to report: pass at least one result.")
-    views, data = Views(), []
-    cards: list[_Card] = []
-    for name, group in groups.items():
-        made = [views.of(result) for result in group]
-        for index, (result, view) in enumerate(zip(group, made, strict=True)):
-            same = [other for other, each in enumerate(made) if each["kind"] == view["kind"]]
-            label = f"{name} #{same.index(index) + 1}" if len(same) > 1 else str(name)
-            if pair := result.settings.get("agents"):
-                label = f"{name} {' and '.join(pair)}"
-            cards.append(_Card(len(cards), label.strip(), view["kind"], result))
-        data += made
-    return _template().render(
-        title=title,
-        findings={name: findings_of(group) for name, group in groups.items()},
-        cards=cards,
-        data={"cards": data, "paints": views.paints()},
-    )
+    return _template().render(title=title, page=contents_of(results))
 
 
-def _without_unconfirmed_pulls(results: list[Any]) -> list[Any]:
-    """Where the check does not bear the pulls out, clips keep the value of the action taken, and what was measured."""
-    if all(each.contrast_verdict == "faithful" for each in results if isinstance(each, Faithfulness)):
-        return results
-
-    def without(result: Any) -> Any:
-        if isinstance(result, Summary):
-            return dataclasses.replace(result, clips=tuple(map(without, result.clips)))
-        if not isinstance(result, Clip) or (why := result.step_decompositions) is None or why.moves is None:
-            return result
-        measured = result.what_if and dataclasses.replace(result.what_if, expected=None, beyond_limit=None)
-        return dataclasses.replace(result, step_decompositions=why.without_pulls(), what_if=measured)
-
-    return list(map(without, results))
+def _plain_data(value: Any) -> Any:
+    """What JSON makes of the rest: scales, which are complete by now, and values that follow a control."""
+    if callable(value):
+        return value()
+    return value.item() if isinstance(value, np.generic) else vars(value)
 
 
-def _with_parts(results: list[Any]) -> list[Any]:
-    """A summary's outcomes and a comparison's clips get cards of their own."""
-    has_outcomes, whole = any(isinstance(result, Outcomes) for result in results), list[Any]()
-    for result in results:
-        if isinstance(result, Summary) and result.outcomes is not None and not has_outcomes:
-            whole.append(result.outcomes)
-            has_outcomes = True
-        whole.append(result)
-        whole += [pair.summary for pair in result.pairs] if isinstance(result, Comparison) else []
-    return whole
+def _text(value: Any) -> Any:
+    return isolated(value) if type(value) is str else value
 
 
 @functools.cache
@@ -130,15 +84,18 @@ def _template() -> jinja2.Template:
         loader=jinja2.PackageLoader("sb3_xrl.report"),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
+        finalize=_text,
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.globals.update(
-        video_uri=video_uri,
-        thumbnail_uri=thumbnail_uri,
-        about_unknown_errors=about_unknown_errors,
-        counterfactual_video=counterfactual_video,
-        measured_contrasts=measured_contrasts,
+    environment.policies["json.dumps_kwargs"] = {
+        "default": _plain_data,
+        "separators": (",", ":"),
+        "ensure_ascii": False,
+    }
+    environment.filters["texts"] = lambda texts: over(texts, isolated)
+    plotly = resources.files("plotly").joinpath("package_data", "plotly.min.js").read_text(encoding="utf-8")
+    return environment.get_template(
+        "report.html",
+        globals={"plotly": plotly, "chart_template": TEMPLATE, "Varying": Varying, "counted": counted},
     )
-    environment.filters.update(number="{:.3g}".format, with_margin=with_margin)
-    return environment.get_template("report.html")

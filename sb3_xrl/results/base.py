@@ -47,6 +47,12 @@ class Result(files.Storable):
 
         return table(self)
 
+    # IPython would prefer each dataclass's own __repr__ to a _repr_pretty_ here.
+    def _repr_mimebundle_(self, **options: Any) -> dict[str, str]:
+        from sb3_xrl.results.previews import preview
+
+        return preview(self)
+
 
 def freeze_array(
     owner: object, name: str, shape: tuple[int | None, ...], dtype: DTypeLike | None = None

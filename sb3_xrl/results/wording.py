@@ -3,11 +3,17 @@
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Iterable
 from typing import NamedTuple
 
 UNMEASURED = "These are learned values, unmeasured here."
 LEARNED_LABEL = "(learned, unmeasured)"
+# Beyond six digits, float32 rewards and networks give rounding.
+_DIGITS, _MOST_DIGITS = 3, 6
+_RIGHT_TO_LEFT = re.compile(
+    r"{0}(?:[ _-]*{0})*(?:_?\d+)?".format(r"[\u0590-\u08ff\ufb1d-\ufdff\ufe70-\ufefc]")
+)
 
 
 class ContrastWording(NamedTuple):
@@ -32,23 +38,32 @@ EXPECTED = ContrastWording(
 )
 
 
-def number(value: float, sign: str = "", digits: int = 3) -> str:
+def number(value: float, sign: str = "", digits: int = _DIGITS) -> str:
     """To a few significant digits, and without an exponent if it is large."""
-    rounded = float(f"{value:.{digits}g}")
-    return (
-        "0"
-        if not value
-        else f"{value:{sign},.0f}"
-        if abs(rounded) >= 10**digits
-        else f"{value:{sign}.{digits}g}"
-    )
+    if not value or math.isnan(value):
+        return "NaN" if value else "0"
+    text = f"{value:{sign},.{digits}g}"
+    return f"{value:{sign},.0f}" if "e+" in text else text
+
+
+def numbers_apart(values: Iterable[float], sign: str = "") -> list[str]:
+    """Each as a ``number``, with as many digits as it takes for different values to read differently."""
+    values = list(values)
+    count = len({number(value, sign, _MOST_DIGITS) for value in values})
+    for digits in range(_DIGITS, _MOST_DIGITS + 1):
+        if len(set(texts := [number(value, sign, digits) for value in values])) >= count:
+            break
+    return texts
 
 
 def with_margin(value: float, margin: float, sign: str = "") -> str:
-    """As in "3.21 ± 0.45", or the value alone if it has no error."""
-    if math.isinf(margin):
+    """As in "3.21 ± 0.45" or "1,000.2 ± 0.3", or the value alone if it has no error."""
+    if not margin or not math.isfinite(value):
+        return number(value, sign)
+    if not math.isfinite(margin):
         return f"{number(value, sign)} ± ?"
-    return f"{number(value, sign)} ± {number(margin, digits=2)}" if margin else number(value, sign)
+    needed = math.floor(math.log10(abs(value) or margin)) - math.floor(math.log10(margin)) + 1
+    return f"{number(value, sign, min(max(needed, _DIGITS), _MOST_DIGITS))} ± {number(margin, digits=2)}"
 
 
 def counted(count: int, noun: str) -> str:
@@ -68,3 +83,12 @@ def listed(names: Iterable[str], most: int = 5) -> str:
     if len(names) > most:
         names[most - 1 :] = [f"{len(names) - most + 1} others"]
     return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
+
+
+def isolated(text: str) -> str:
+    """Text in which right-to-left words keep to themselves, or they would reverse the numbers that follow them."""
+    return (
+        text
+        if text.isascii()
+        else _RIGHT_TO_LEFT.sub("\N{FIRST STRONG ISOLATE}\\g<0>\N{POP DIRECTIONAL ISOLATE}", text)
+    )
