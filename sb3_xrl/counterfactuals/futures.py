@@ -103,9 +103,9 @@ class Futures:
         """Those that are open in this state, and other than the agent's own choice."""
         return [a for a in alternatives if not self.is_own(a) and self.is_legal(a, self.fork.available)]
 
-    def count(self, alternative: Alternative) -> int:
-        """The futures played so far."""
-        return len(self._returns.get(self._key(alternative), ()))
+    def count(self, alternative: Alternative | None) -> int:
+        """The futures played so far. None is the agent's own play."""
+        return len(self._returns.get(alternative and self._key(alternative), ()))
 
     def mean(self, alternative: Alternative) -> np.ndarray:
         """The own choice's mean return less the alternative's, by component."""

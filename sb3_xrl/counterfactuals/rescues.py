@@ -73,6 +73,7 @@ class RescueSearch:
         )
         self._length, self._alternatives = len(rewards), alternatives_in(brancher.space)
         self._risk: dict[int, float] = {}
+        self._risk_futures: dict[int, int] = {}
         self._rescues: dict[int, Alternative | None] = {}
         # Steps whose quick look chance may have misled; and of them, those that gave a sign of it.
         self._unsure: set[int] = set()
@@ -132,6 +133,7 @@ class RescueSearch:
     def _own_risk(self, futures: Futures, count: int) -> float:
         futures.play([], range(count if futures.is_sampled else 1))
         self._risk[futures.fork.state.step] = risk = futures.risk(None)
+        self._risk_futures[futures.fork.state.step] = futures.count(None) * futures.is_sampled
         return risk
 
     def _screen(self, step: int, look: _Look) -> Alternative | None:
@@ -223,5 +225,11 @@ class RescueSearch:
                 (earlier := self._futures(step, 1)).probe([])
                 self._own_risk(earlier, _OWN_FUTURES)
         risk = dict(sorted(self._risk.items()))
-        failure = dataclasses.replace(self._failure, risk=risk, longest_hold=self._longest_hold, **fields)
+        failure = dataclasses.replace(
+            self._failure,
+            risk=risk,
+            risk_futures=dict(self._risk_futures),
+            longest_hold=self._longest_hold,
+            **fields,
+        )
         return Found(failure, futures.fork, what_if, alternative)

@@ -31,7 +31,7 @@ def write_report(results: Results, path: str | os.PathLike[str], *, title: str =
     """
     page = _render(results, title)
     with atomic_path(path) as scratch:
-        scratch.write_text(page, encoding="utf-8")
+        scratch.write_bytes(page)
     return Path(path)
 
 
@@ -55,7 +55,7 @@ def show(results: Results, *, title: str = _TITLE) -> InlineReport | None:
     :param results: as for ``write_report``
     :param title: the page's heading
     """
-    report = InlineReport(_render(results, title))
+    report = InlineReport(_render(results, title).decode())
     ipython = sys.modules.get("IPython")
     if ipython is None or ipython.get_ipython() is None:
         return report
@@ -63,8 +63,13 @@ def show(results: Results, *, title: str = _TITLE) -> InlineReport | None:
     return None
 
 
-def _render(results: Results, title: str) -> str:
-    return _template().render(title=title, page=contents_of(results))
+def _render(results: Results, title: str) -> bytes:
+    page = _template().render(title=title, page=contents_of(results)).encode()
+    # As bytes, and past the template: decoding and copying megabytes of script would take most of the time.
+    before, _, after = page.rpartition(b"PLOTLY")
+    return b"".join(
+        [before, resources.files("plotly").joinpath("package_data", "plotly.min.js").read_bytes(), after]
+    )
 
 
 def _plain_data(value: Any) -> Any:
@@ -94,8 +99,5 @@ def _template() -> jinja2.Template:
         "ensure_ascii": False,
     }
     environment.filters["texts"] = lambda texts: over(texts, isolated)
-    plotly = resources.files("plotly").joinpath("package_data", "plotly.min.js").read_text(encoding="utf-8")
-    return environment.get_template(
-        "report.html",
-        globals={"plotly": plotly, "chart_template": TEMPLATE, "Varying": Varying, "counted": counted},
-    )
+    environment.globals.update(chart_template=TEMPLATE, Varying=Varying, counted=counted)
+    return environment.get_template("report.html")

@@ -23,6 +23,7 @@ class Failure(files.Storable):
     :param poor_return: unless it fails, the return up to which a future counts as no better
     :param verdict: "avoidable", "bad luck", "nothing helps" or "unmeasured"
     :param risk: by step, the share of futures from there that went as badly, under the agent's own play
+    :param risk_futures: by step, the futures behind that share; 0 where nothing is left to chance
     :param rescue: the name of the alternative that avoids it, in the clip's ``what_if``
     :param lucky_step: for bad luck, the last step from which most futures went well
     :param longest_hold: the most steps for which another action was kept up
@@ -34,6 +35,7 @@ class Failure(files.Storable):
     poor_return: float | None = None
     verdict: str = "unmeasured"
     risk: Mapping[int, float] = field(default_factory=dict)
+    risk_futures: Mapping[int, int] = field(default_factory=dict)
     rescue: str | None = None
     lucky_step: int | None = None
     longest_hold: int = 0

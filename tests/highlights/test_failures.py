@@ -74,6 +74,7 @@ def test_the_key_state_is_the_point_of_no_return(needed, noise):
         assert needed <= clip.what_if.hold <= (40 if needed > 4 else needed)
         assert clip.what_if.total_difference[1] == pytest.approx(-10 * 0.8 ** (39 - clip.step), abs=1e-3)
         assert set(clip.risk.values()) == {1}
+        assert clip.failure.risk_futures == dict.fromkeys(clip.risk, 0)
         assert clip.first_step + len(clip.step_labels) == 40
 
 
@@ -122,6 +123,7 @@ def test_bad_luck_is_not_given_a_rescue():
     for clip in summary.clips:
         step = clip.failure.lucky_step
         assert clip.risk[step] == pytest.approx(1 - 0.98 ** (12 - step), abs=0.2)
+        assert clip.failure.risk_futures[step] >= 8
         assert "That was bad luck" in clip.finding
 
 

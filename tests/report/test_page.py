@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from IPython.core.formatters import DisplayFormatter
+from scipy.stats import binomtest
 
 from sb3_xrl import load, show, write_report
 from sb3_xrl.report import contents
@@ -33,7 +34,7 @@ def _without_encoding(monkeypatch):
 
 
 def markup(results):
-    """The page, up to its script."""
+    """The page, between its styles and its script."""
     return show(results).page.partition("</style>")[2].partition("<script>")[0]
 
 
@@ -169,6 +170,45 @@ def test_of_500_inputs_the_top_few_come_first_and_none_is_lost():
     sizes = [float(label.partition(" ±")[0]) for rows in influence for label in rows]
     assert sizes == pytest.approx(np.sort(found.values)[::-1], rel=0.01)
     assert "Not played: 1 input." in words(page)
+
+
+def test_a_large_batch_contrasts_each_state_with_its_runner_up():
+    why = samples.decomposition(18, 2, (60,))
+    page = markup(why)
+    expected = [each.why_not(int(each.totals.argsort()[-2])) for each in (why[0], why[59])]
+    assert 'data-control="other"' not in page
+    assert labels(page, "expected difference")["of"][::59] == [
+        numbers_apart(each.difference.values(), "+") for each in expected
+    ]
+
+
+def test_a_failures_risk_has_its_interval():
+    (clip,) = samples.failures().clips
+    failure = dataclasses.replace(clip.failure, risk_futures={0: 8, 12: 32, 15: 0})
+    (line,) = figure(markup(dataclasses.replace(clip, failure=failure)), "risk")["data"]
+    ends = [binomtest(bad, count).proportion_ci() for bad, count in ((2, 8), (32, 32))]
+    assert np.subtract(line["y"], line["error_y"]["arrayminus"]) == pytest.approx(
+        [ends[0].low, ends[1].low, 1]
+    )
+    assert np.add(line["y"], line["error_y"]["array"]) == pytest.approx([ends[0].high, 1, 1])
+    assert "The errors were not recorded." in words(markup(clip))
+
+
+def test_simple_policies_have_their_own_section_that_opens_on_the_best_of_them():
+    pair = dataclasses.replace(samples.comparison(), summary=dataclasses.replace(samples.summary(), clips=()))
+    better = dataclasses.replace(
+        pair, outcomes={MARKUP: samples.outcomes(), "best": samples.outcomes(shift=2)}, difference=[2] * 3
+    )
+    both = dataclasses.replace(
+        pair,
+        outcomes=pair.outcomes | better.outcomes,
+        others=(better,),
+        settings={"against": "simple policies"},
+    )
+    page = markup(both)
+    assert re.findall(r"<h2>(.*?)</h2>", page) == ["Against simple policies"]
+    assert re.findall(r" selected>(.*?)<", page) == ["best"]
+    assert [rows[0] for rows in labels(page, "change")["of"]] == ["+3 ± 1", "+6 ± 1"]
 
 
 def test_learned_values_are_tagged_as_beliefs_and_never_a_because():

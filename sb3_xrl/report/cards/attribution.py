@@ -7,7 +7,7 @@ import dataclasses
 import numpy as np
 
 from sb3_xrl.report.blocks import Block, Blocks, Fold, Pane, Player, Row, Source, Table, Text, Varying
-from sb3_xrl.report.cards.card import Card, Shared, View
+from sb3_xrl.report.cards.card import FAINT_HINT, Card, Shared, View
 from sb3_xrl.report.charts.heat import Heat, heat_chart
 from sb3_xrl.report.charts.rows import Bar, bar_chart, largest_first
 from sb3_xrl.results import Attribution
@@ -24,15 +24,24 @@ def _view(found: Attribution, shared: Shared) -> View:
     if not found.is_global:
         return View(_given_states(found, shared), {None: state_panes(found[0], shared, most=_IN_PICTURE)[0]})
     panes = [
+        *_influence_maps(found),
         _worth_pane(found, shared),
         _influence_pane(found, shared),
         _worth_by_component_pane(found, shared),
         _beliefs_pane(found, shared),
-        *_influence_maps(found),
     ]
     states = Fold("In single states", _given_states(found.states, shared)) if found.states else None
     picture = _worth_pane(found, shared, _IN_PICTURE) or _influence_pane(found, shared, _IN_PICTURE)
-    return View([Text(str(found)), Row(panes), _table(found), states], {None: picture})
+    return View(
+        [
+            Text(f"{found.about_influence} {found.about_worth}"),
+            *(Text(note, "note") for note in found.notes),
+            Row(panes),
+            _table(found),
+            states,
+        ],
+        {None: picture},
+    )
 
 
 def _played(found: Attribution) -> list[int]:
@@ -56,7 +65,7 @@ def _losses(found: Attribution) -> list[Bar]:
 def _worth_pane(found: Attribution, shared: Shared, most: int | None = None) -> Pane | None:
     if not (bars := _losses(found)):
         return None
-    hint = "Episodes were played with one input always taken from another visited state. Faint bars are not clear of 0."
+    hint = f"Episodes were played with one input always taken from another visited state. {FAINT_HINT}"
     if most is None and found.blind_lost is not None:
         hint += f" With all inputs replaced, it loses {with_margin(*found.blind_lost)}."
     if most is None and (left := len(found.features) - len(bars)):
@@ -129,7 +138,7 @@ def _influence_maps(found: Attribution) -> list[Pane]:
         images = counted(len(image.frames), "image")
         hint = f"Each patch's mean effect on its {_MOVED[found.explains]}, laid over the mean of {images}."
         chart = heat_chart("influence of patches", heat, image.patches, found.features, is_signed=False)
-        panes.append(Pane(f"Where it looks in {name}", [chart, Text(hint, "hint")]))
+        panes.append(Pane(f"Where it looks in “{name}”", [chart, Text(hint, "hint")]))
     return panes
 
 
@@ -150,6 +159,7 @@ def _given_states(found: Attribution, shared: Shared) -> Blocks:
     count = len(found.values)
     shown = min(count, _MOST_STATES, max(_MOST_VALUES // len(found.features), 5))
     return [
+        *(Text(note, "note") for note in found.notes),
         shown < count
         and Text(f"These are the first {shown} of {count:,} states. For others, pass a slice.", "hint"),
         shown > 1 and Player("state", [f"State {state}" for state in range(shown)]),
@@ -178,6 +188,8 @@ def state_panes(found: Attribution, shared: Shared, place: str = "", most: int |
             "hint",
         ),
     ]
+    if found.is_recurrent:
+        blocks.append(Text("This leaves out what it remembers of earlier inputs.", "hint"))
     panes = [
         Pane(
             f"Which inputs move its choice{place}",
@@ -194,7 +206,7 @@ def state_panes(found: Attribution, shared: Shared, place: str = "", most: int |
             "state", [f"Green patches raise {what}, and violet ones lower it." for *_, what in toward], "hint"
         )
         panes.append(
-            dataclasses.replace(panes[0], title=f"Where it looks in {name}{place}", blocks=[chart, hint])
+            dataclasses.replace(panes[0], title=f"Where it looks in “{name}”{place}", blocks=[chart, hint])
         )
     if _has_beliefs(found):
         panes.append(_state_beliefs_pane(found, labels, shared, place))

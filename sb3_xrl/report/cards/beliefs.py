@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -19,12 +20,14 @@ from sb3_xrl.report.blocks import (
     Varying,
     over,
 )
-from sb3_xrl.report.cards.card import Card, Shared, View
+from sb3_xrl.report.cards.card import STACK_HINT, Card, Shared, View
 from sb3_xrl.report.charts.rows import MOST_ROWS, Bar, bar_chart, largest_first
 from sb3_xrl.results import Contrast, Decomposition, MeasuredContrast
 from sb3_xrl.results.wording import UNMEASURED, numbers_apart
 
-MOST_STATES = 1_000
+_MOST_STATES = 1_000
+# Beyond this many pairs of a state and an action, a contrast for each would take too long and too much room.
+_MOST_CONTRASTS = 1_000
 _NOT_FINITE = "These action values are not finite: the model diverged or the observation is NaN."
 
 
@@ -35,8 +38,8 @@ def _view(result: Decomposition | Contrast, shared: Shared) -> View:
         return View(
             [Pane(title, [Text(str(result)), *chart], "belief")], {None: Pane(title, chart, "belief")}
         )
-    if result.is_batch and not 0 < len(result.action) <= MOST_STATES:
-        raise ValueError(f"A report shows 1 to {MOST_STATES:,} states of a batch. Pass a slice: why[:100].")
+    if result.is_batch and not 0 < len(result.action) <= _MOST_STATES:
+        raise ValueError(f"A report shows 1 to {_MOST_STATES:,} states of a batch. Pass a slice: why[:100].")
     states = states_of(result)
     slider = result.is_batch and Player("step", [f"State {row}" for row in range(len(states))])
     panes = Row([values_pane(states, 0, shared), why_not_pane(states, 0, shared)])
@@ -84,33 +87,31 @@ def values_pane(states: Sequence[Decomposition], initial: int, shared: Shared) -
             [why.relative_values for why in states],
         )
         blocks = [Checkbox("relative", "Relative to the mean action"), Either("relative", blocks, relative)]
-    hint = "Gains stack to the right of 0 and losses to the left. The dot is their sum."
     is_finite = all(np.isfinite(why.q_values).all() for why in states)
     return Pane(
         "What it expects" + " from each action" * has_others,
         [
             not is_finite and Text(_NOT_FINITE, "note"),
             *blocks,
-            len(first.components) > 1 and Text(hint, "hint"),
+            len(first.components) > 1 and Text(STACK_HINT, "hint"),
         ],
         "belief",
     )
 
 
 def why_not_pane(
-    states: Sequence[Decomposition],
-    initial: int,
-    shared: Shared,
-    title: str = "Why it prefers its action",
-    is_measured: bool = False,
+    states: Sequence[Decomposition], initial: int, shared: Shared, is_measured: bool = False
 ) -> Pane | None:
     """The action taken against one that the reader picks; at first, the best of the others.
 
-    :param is_measured: whether measured values of the initial state stand beside these
+    :param is_measured: whether measured values stand beside these
     """
-    first = states[initial]
-    if len(first.action_names) == 1:
+    first, actions = states[initial], range(len(states[0].action_names))
+    if len(actions) == 1:
         return None
+
+    def runner_up(why: Decomposition) -> int:
+        return int(np.lexsort((why.totals, why.open_actions, np.not_equal(actions, why.action)))[-1])
 
     def contrast(why: Decomposition, other: int) -> Contrast | None:
         return why.why_not(other) if np.isfinite(why.q_values[[why.action, other]]).all() else None
@@ -119,19 +120,21 @@ def why_not_pane(
         text = _NOT_FINITE if each is None else str(each)
         return text.replace(UNMEASURED, "This is its belief, not what was measured.") if is_measured else text
 
-    actions = range(len(first.action_names))
-    rival = max(actions, key=lambda a: (a != first.action, first.open_actions[a], first.totals[a]))
-    contrasts = [[contrast(why, other) for why in states] for other in actions]
-    sentences = Varying("other", [Varying("step", list(map(sentence, row))) for row in contrasts])
-    bars = Varying(
-        "other", [Varying("step", [_contrast_bars(each, shared) for each in row]) for row in contrasts]
-    )
+    has_choice = len(states) * len(actions) <= _MOST_CONTRASTS
+    if has_choice:
+        contrasts = [[contrast(why, other) for why in states] for other in actions]
+    else:
+        contrasts = [[contrast(why, runner_up(why)) for why in states]]
+
+    def for_each(function: Callable[[Contrast | None], Any]) -> Varying:
+        return Varying("other", [Varying("step", list(map(function, row))) for row in contrasts])
+
     blocks = [
-        Select("other", "Why not", first.action_names, rival),
-        Text(sentence(contrasts[rival][initial]), variants=over(sentences, str)),
-        *_contrast_chart(bars, first.components, shared),
+        has_choice and Select("other", "Why not", first.action_names, runner_up(first)),
+        Text(sentence(contrast(first, runner_up(first))), variants=over(for_each(sentence), str)),
+        *_contrast_chart(for_each(lambda each: _contrast_bars(each, shared)), first.components, shared),
     ]
-    return Pane(title, blocks, "belief")
+    return Pane("Its action against " + ("another" if has_choice else "the best other one"), blocks, "belief")
 
 
 def _contrast_bars(contrast: Contrast | None, shared: Shared) -> list[Bar]:

@@ -11,6 +11,8 @@ from sb3_xrl.report.blocks import Blocks, Pane, Picture
 from sb3_xrl.report.charts.parts import Paint, Scale
 from sb3_xrl.results import Result
 
+FAINT_HINT = "Faint bars are not clear of 0, given how many are compared."
+STACK_HINT = "Gains stack to the right of 0 and losses to the left. The dot is their sum."
 _HATCHES = ("", "/", "\\", "|", "-")
 _DASHES = ("solid", "dash", "dot", "dashdot", "longdashdot")
 

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
+from scipy.special import betaincinv
 
 from sb3_xrl.rendering.observations import draw_observations
 from sb3_xrl.report import media
@@ -31,8 +33,6 @@ from sb3_xrl.results import Clip, Outcomes, Result, Summary
 from sb3_xrl.results.wording import counted, number
 
 _MOST_VALUES, _MOST_NUMBERS = 24, 400
-# Beyond this many pairs of a step and an action, "why not" is for the key state alone.
-_MOST_CONTRASTS = 200
 
 
 def _view(result: Summary | Clip, shared: Shared) -> View:
@@ -82,13 +82,9 @@ def _tab(clip: Clip, shared: Shared, measure: str | None) -> Tab:
     contrasts, why = measured.contrasts_of(clip), clip.step_decompositions
     values = why_not = None
     if why is not None:
-        states, is_measured = beliefs.states_of(why), bool(contrasts)
+        states = beliefs.states_of(why)
         values = beliefs.values_pane(states, clip.key_index, shared)
-        if len(states) * len(why.action_names) <= _MOST_CONTRASTS:
-            why_not = beliefs.why_not_pane(states, clip.key_index, shared, is_measured=is_measured)
-        else:
-            title = f"Why it prefers its action at step {clip.step}"
-            why_not = beliefs.why_not_pane([states[clip.key_index]], 0, shared, title, is_measured)
+        why_not = beliefs.why_not_pane(states, clip.key_index, shared, is_measured=bool(contrasts))
     at = f"at step {clip.step}"
     effect = (
         measured.measured_pane(contrasts, shared, f"What another action earns {at}") if contrasts else None
@@ -125,7 +121,7 @@ def _stage(clip: Clip, shared: Shared, measure: str | None) -> Pane:
     if clip.frames is not None and clip.step_frames is not None and clip.fps:
         still = clip.frames[clip.key_frame]
         video = media.video(clip.frames, len(clip.frames), clip.fps, clip.step_frames.tolist(), still)
-    blocks = [] if video else _state(clip)
+    blocks = [] if video else [*_state(clip)]
     blocks.append(Player("step", labels, clip.key_index, video, has_key=True))
     if not clip.is_ranked_by_stakes:
         line, scale = Line("importance", clip.step_importance), shared.scale(f"importance as {measure}", ())
@@ -148,55 +144,77 @@ def _stage(clip: Clip, shared: Shared, measure: str | None) -> Pane:
     return Pane(_place(clip), blocks)
 
 
-def _state(clip: Clip) -> list[Block]:
-    """The key state's observation, for a clip that has no frames."""
-    found, caption = clip.attribution, "The key state, in the environment's units"
-    items = []
+def _state(clip: Clip) -> Blocks:
+    """The key state's inputs, for a clip that has no frames."""
+    found, named = clip.attribution, []
     if found is not None and found.feature_values is not None:
-        items = [
+        # A group of several numbers has no value of its own.
+        named = [
             each
             for each in zip(found.features, found.feature_values[0], strict=True)
             if not np.isnan(each[1])
         ]
-    if not items:
-        caption = "The key state, as the policy saw it"
-        parts = (
-            clip.observation if isinstance(clip.observation, Mapping) else {"observation": clip.observation}
-        )
-        if sum(np.size(part) for part in parts.values()) > _MOST_NUMBERS:
-            return [Picture(media.pixels_uri(draw_observations([clip.observation], None)[0]), caption)]
-        items = [
-            (f"{name}{list(index) or ''}", float(value))
+    seen = "The key state, as the policy saw it"
+    if found is None or not named:
+        return [Text(f"{seen}:", "hint"), *_observation(clip.observation)]
+    rest = len(named) < len(found.features) and Fold(seen, _observation(clip.observation))
+    return [Text("The key state, in the environment's units:", "hint"), *_values(named), rest]
+
+
+def _observation(observation: Any) -> Blocks:
+    parts = observation if isinstance(observation, Mapping) else {"observation": observation}
+    if sum(np.size(part) for part in parts.values()) > _MOST_NUMBERS:
+        return [Picture(media.pixels_uri(draw_observations([observation], None)[0]), "")]
+    return _values(
+        [
+            (f"{name}{list(index) or ''}", value)
             for name, part in parts.items()
             for index, value in np.ndenumerate(part)
         ]
-    texts = [(name, number(value, digits=5)) for name, value in items]
-    blocks: list[Block] = [Text(f"{caption}:", "hint"), Values(texts[:_MOST_VALUES])]
-    if rest := texts[_MOST_VALUES:]:
-        blocks.append(Fold(counted(len(rest), "more input"), [Values(rest)]))
-    return blocks
+    )
+
+
+def _values(items: Sequence[tuple[str, Any]]) -> Blocks:
+    texts = [(name, number(float(value), digits=5)) for name, value in items]
+    rest = texts[_MOST_VALUES:]
+    return [
+        Values(texts[:_MOST_VALUES]),
+        bool(rest) and Fold(counted(len(rest), "more input"), [Values(rest)]),
+    ]
 
 
 def _risk_pane(clip: Clip) -> Pane | None:
-    if clip.failure is None or not clip.risk:
+    if (failure := clip.failure) is None or not failure.risk:
         return None
-    danger = "failing" if clip.failure.poor_return is None else "ending as poorly"
+    shares = np.array(list(failure.risk.values()))
+    counts = np.array([failure.risk_futures.get(step, 0) for step in failure.risk])
+    # Clopper and Pearson's interval, which holds for a few futures too.
+    bad = np.rint(shares * counts)
+    low = np.where(bad > 0, betaincinv(bad, counts - bad + 1, 0.025), 0)
+    high = np.where(bad < counts, betaincinv(bad + 1, counts - bad, 0.975), 1)
+    line = Line(
+        "share of futures", shares, Paint(ALARM), np.array([shares - low, high - shares]) * (counts > 0)
+    )
     (scale := Scale()).include([1])
-    line = Line("share of futures", np.array(list(clip.risk.values())), Paint(ALARM))
-    key = clip.step if clip.failure.rescue else None
+    key = clip.step if failure.rescue else None
     chart = step_chart(
         "risk",
-        list(clip.risk),
+        list(failure.risk),
         [line],
         scale,
-        "share of futures",
+        line.name,
         key=key,
         cursor=_steps(clip),
-        height=260,
+        height=220,
         tick_format=".0%",
         has_gaps=True,
     )
-    hint = "From each step that was tried, the agent played on as usual. A dot may rest on few futures."
+    hint = "From each step that was tried, the agent played on as usual. "
+    if counts.any():
+        hint += "Lines through the dots are 95% intervals."
+    else:
+        hint += "Nothing is left to chance." if failure.risk_futures else "The errors were not recorded."
+    danger = "failing" if failure.poor_return is None else "ending as poorly"
     return Pane(f"The chance of {danger}", [chart, Text(hint, "hint")], "measured")
 
 

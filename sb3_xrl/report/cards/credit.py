@@ -21,7 +21,7 @@ from sb3_xrl.report.blocks import (
     Text,
     Varying,
 )
-from sb3_xrl.report.cards.card import Card, Shared, View
+from sb3_xrl.report.cards.card import FAINT_HINT, STACK_HINT, Card, Shared, View
 from sb3_xrl.report.charts.lines import Line, step_chart
 from sb3_xrl.report.charts.parts import NEUTRAL, Paint
 from sb3_xrl.report.charts.rows import MOST_ROWS, Bar, bar_chart, largest_first
@@ -151,8 +151,7 @@ def _components_pane(credit: ShapleyValues, bars: list[list[Bar]], shared: Share
         shared.paints(credit.components),
     )
     chart = bar_chart("credit by component", Varying("step", _ranked(credit, rows)), scale, _AXIS, paints)
-    hint = "Gains stack to the right of 0 and losses to the left. The dot is their sum."
-    return Pane("Credit by reward component", [*chart, Text(hint, "hint")], "measured")
+    return Pane("Credit by reward component", [*chart, Text(STACK_HINT, "hint")], "measured")
 
 
 def pairs_pane(credit: ShapleyValues, shared: Shared) -> Pane | None:
@@ -186,9 +185,7 @@ def pairs_pane(credit: ShapleyValues, shared: Shared) -> Pane | None:
     hint = (
         "Right of 0, two players earn more together than apart; left of it, one can stand in for the other."
     )
-    hint += " Faint bars are not clear of 0." + f" These are the largest {most} of {len(names):,} pairs." * (
-        len(names) > most
-    )
+    hint += f" {FAINT_HINT}" + f" These are the largest {most} of {len(names):,} pairs." * (len(names) > most)
     blocks = [
         Text.following("step", sentences),
         *bar_chart(
@@ -236,7 +233,7 @@ def _course_pane(credit: ShapleyValues, paints: Mapping[str, Paint], shared: Sha
         height=210,
         has_gaps=_has_gaps(credit),
     )
-    hint = "Bands are 95% intervals. " * bool(
+    hint = f"{'Upright lines' if _has_gaps(credit) else 'Bands'} are 95% intervals. " * bool(
         (margins > 0).any()
     ) + "Only the dots were measured. " * _has_gaps(credit)
     return Pane(

@@ -8,7 +8,7 @@ import numpy as np
 
 from sb3_xrl.report import media
 from sb3_xrl.report.blocks import Block, Pane, Picture, Player, Row, Select, Table, Text, Varying
-from sb3_xrl.report.cards.card import Card, Shared, View
+from sb3_xrl.report.cards.card import FAINT_HINT, Card, Shared, View
 from sb3_xrl.report.charts.parts import Scale
 from sb3_xrl.report.charts.rows import Bar, bar_chart, largest_first
 from sb3_xrl.report.measured_plots import status, titles
@@ -65,7 +65,7 @@ def measured_picture(contrast: MeasuredContrast, shared: Shared, place: str = ""
 def _chart(contrasts: list[MeasuredContrast], shared: Shared) -> list[Block]:
     bars = [_bars(each, shared) for each in contrasts]
     scale = shared.scale("measured difference", contrasts[0].difference)
-    hint = "Bars to the right favour the agent's choice. Faint ones are not clear of 0."
+    hint = f"Bars to the right favour the agent's choice. {FAINT_HINT}"
     if any(each.expected for each in contrasts):
         hint += " A diamond is what the agent expects"
         hint += (

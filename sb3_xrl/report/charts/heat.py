@@ -29,7 +29,7 @@ class Heat(NamedTuple):
 def heat_chart(
     name: str, heat: Heat | Varying, patches: np.ndarray, features: Sequence[str], is_signed: bool
 ) -> Chart:
-    """Patches whose value is not clear of 0 stay uncoloured.
+    """The image is grey, so that all colour is a value. Patches whose value is not clear of 0 stay grey.
 
     :param patches: (height, width): the index of each pixel's feature
     """
@@ -60,7 +60,9 @@ def heat_chart(
         layout = {
             "xaxis": hidden | {"range": [0, width]},
             "yaxis": hidden | {"range": [height, 0], "scaleanchor": "x"},
-            "images": [box | {"source": pixels_uri(each.frame), "sizing": "stretch"}],
+            "images": [
+                box | {"source": pixels_uri(each.frame.mean(axis=2).astype(np.uint8)), "sizing": "stretch"}
+            ],
             "margin": {"l": 0, "r": 70, "t": 8, "b": 8},
         }
         return {"data": [trace], "layout": layout}

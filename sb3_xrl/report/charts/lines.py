@@ -18,17 +18,21 @@ from sb3_xrl.report.charts.parts import (
     Paint,
     Scale,
     Themed,
-    known,
     legend_heights,
     plain,
     rounded,
     shortened,
 )
-from sb3_xrl.results.wording import with_margin
+from sb3_xrl.results.wording import number, with_margin
+
+_MOST_DOTS = 40
 
 
 class Line(NamedTuple):
-    """A value at each step, and half its 95% interval. NaN leaves a gap."""
+    """A value at each step. NaN leaves a gap.
+
+    :param margins: half of each one's 95% interval; or (2, steps), how far that reaches down and up
+    """
 
     name: str
     values: np.ndarray
@@ -91,30 +95,38 @@ def step_chart(
 
 def _traces(steps: list[int], line: Line, scale: Scale, has_gaps: bool) -> list[dict[str, Any]]:
     margins = np.zeros(len(steps)) if line.margins is None else line.margins
-    reach = np.array([known(margin) for margin in margins])
-    low, high = line.values - reach, line.values + reach
+    down, up = np.broadcast_to(np.where(np.isfinite(margins), margins, 0), (2, len(steps)))
+    low, high = line.values - down, line.values + up
     scale.include([*low, *high])
+    texts = [
+        with_margin(value, margin)
+        if margins.ndim == 1
+        else f"{number(value)} ({number(start)} to {number(end)})"
+        for value, margin, start, end in zip(line.values, margins.T, low, high, strict=True)
+    ]
     shared = {"legendgroup": plain(line.name), "name": plain(shortened(line.name))}
-    band = {
-        "x": steps + steps[::-1],
-        "y": rounded([*high, *low[::-1]]),
-        "mode": "none",
-        "fill": "toself",
-        "fillcolor": line.paint.colour,
-        "opacity": 0.2,
-        "hoverinfo": "skip",
-        "showlegend": False,
-    }
-    drawn = {
+    drawn = shared | {
         "x": steps,
         "y": rounded(line.values),
-        "mode": "lines+markers" if has_gaps or np.isfinite(line.values).sum() < 40 else "lines",
+        "mode": "lines+markers" if has_gaps or np.isfinite(line.values).sum() < _MOST_DOTS else "lines",
         "line": {"color": line.paint.colour, "dash": line.paint.dash, "width": 1 if has_gaps else 2},
         "marker": {"size": 7 if has_gaps else 5},
-        "customdata": [with_margin(*each) for each in zip(line.values, margins, strict=True)],
+        "customdata": texts,
         "hovertemplate": "%{customdata}",
     }
-    return [*([] if line.margins is None else [band | shared]), drawn | shared]
+    if not (down + up).any():
+        return [drawn]
+    if has_gaps:  # a band would also cover the steps that are unmeasured
+        return [
+            drawn
+            | {"error_y": {"array": rounded(up), "arrayminus": rounded(down), "thickness": 1, "width": 2}}
+        ]
+    band = {"x": steps + steps[::-1], "y": rounded([*high, *low[::-1]]), "showlegend": False, "opacity": 0.2}
+    return [shared | band | _filled(line.paint.colour), drawn]
+
+
+def _filled(colour: Any) -> dict[str, Any]:
+    return {"mode": "none", "fill": "toself", "fillcolor": colour, "hoverinfo": "skip"}
 
 
 def calibration_chart(
@@ -128,10 +140,7 @@ def calibration_chart(
     band = {
         "x": rounded([*ends, *ends[::-1]]),
         "y": rounded([*(ends + allowed), *(ends[::-1] - allowed)]),
-        "mode": "none",
-        "fill": "toself",
-        "fillcolor": Themed("band"),
-        "hoverinfo": "skip",
+        **_filled(Themed("band")),
     }
     diagonal = {"x": rounded(ends), "y": rounded(ends), "mode": "lines", "hoverinfo": "skip"}
     dots = {
