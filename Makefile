@@ -20,4 +20,6 @@ lint: $(INSTALLED)
 $(INSTALLED): pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[dev]"
+# MOMAland asks for pygame, whose files would overwrite those of pygame-ce.
+	$(BIN)/pip install --quiet --constraint constraints.txt --no-deps momaland
 	touch $@

@@ -62,7 +62,8 @@ def baselines(folder, world):
 def credit(folder, world, settings, seed):
     """Global values, and the catches or the users of those same episodes."""
     model = load_team(folder, world, settings, seed)
-    values = ShapleyExplainer(make_world(world), model).explain_global(GLOBAL_EPISODES[world], seed=seed)
+    team = ShapleyExplainer(make_world(world), model)
+    values = team.explain_global(GLOBAL_EPISODES[world], step_budget=10**12, seed=seed)  # every state
     values.save(folder / f"credit-{world}-{settings}-{seed}.npz")
     counts = score(world, model, values.settings["episode_seeds"])["counts"]
     return {"values": values.values.tolist(), "counts": counts}

@@ -24,6 +24,12 @@ _REWORDINGS = {
     r"\bweights= and names=|(?<=leave out )weights=": "--weight",
     r"^total_timesteps must": "--critic-steps must",
     r"^n_episodes must": "--episodes must",
+    r"\bstep_budget=": "--step-budget ",
+    r"\bstep_budget\b": "--step-budget",
+    r'\bpass stride="auto" or a few steps=': "leave out --stride",
+    r"\bwith players=, or use more cores with n_jobs=": "with --group, or use more cores with --n-jobs",
+    r"\bpass a larger max_steps where the call takes one": "pass a larger --max-steps",
+    r"\bPass absent=: that action, .*": "Pass --absent with that action, random or teammate.",
     r"^importance=": "--importance ",
     r"(?<=[Pp]ass )max_steps=": "--max-steps",
     r"(?s)((OpenGL|gladLoadGL).*)": r"\1 Without a display, MuJoCo draws with OSMesa or EGL: install one "

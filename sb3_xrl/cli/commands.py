@@ -150,12 +150,12 @@ def train(
     out: Path | None = None,
     overwrite: bool = False,
 ) -> None:
-    """Train an RDDQN, or with --team one PPO policy for all agents of a PettingZoo environment.
+    """Train an RDDQN, or with --team one PPO policy for all agents of a team.
 
     :param timesteps: How long to train.
     :param n_envs: How many copies of the environment to step together.
     :param set: KEY=VALUE for the algorithm, such as gamma=0.8; may be repeated.
-    :param team: --env names a PettingZoo environment, as for the credit command.
+    :param team: --env names a team's environment, as for the credit command.
     :param checkpoint: A file in which to keep the run. After a kill, the same command goes on from it.
     :param check_env: Whether to refuse a checkpoint from an environment whose attributes differ.
     :param seed: Seeds the model and the environments; 0 by default.
@@ -198,9 +198,25 @@ def credit(
     frame_stack: tuple[str, ...] = (),
     absent: str | None = None,
     player: tuple[str, ...] = (),
+    group: tuple[str, ...] = (),
     reward: str = "mean",
-    episodes: int = 20,
+    weight: tuple[str, ...] = (),
+    components: Switch = True,
+    episodes: int | None = None,
+    states: Literal["all", "initial"] = "all",
+    step_budget: int | None = None,
+    tolerance: float | None = None,
     budget: int | None = None,
+    method: Literal["auto", "exact", "regression", "paired"] = "auto",
+    step: tuple[int, ...] = (),
+    stride: int | None = None,
+    refine: int | None = None,
+    k: int = 4,
+    hold: int | None = None,
+    max_steps: int = 2000,
+    aec: bool = False,
+    restore: Literal["batch", "snapshot", "capture", "replay"] = "batch",
+    hidden_rng: Switch = True,
     deterministic: Switch = True,
     frames: Frames = None,
     n_jobs: int | None = None,
@@ -209,11 +225,12 @@ def credit(
     out: Path | None = None,
     overwrite: bool = False,
 ) -> None:
-    """Write a team's Shapley values, at each step of one episode and overall, and their report.
+    """Write a team's Shapley values, along one episode and overall, its key moments, and their report.
 
     :param policies: One saved model for all agents, or AGENT=FILE for each; AGENT may hold a * wildcard. These
         hold pickles, which can run any code: open only those you trust.
-    :param env: A PettingZoo id, a module such as mpe2.simple_spread_v4, or module:factory.
+    :param env: A PettingZoo id, a module such as mpe2.simple_spread_v4, the id of a Gymnasium environment with a
+        tuple of agents, or module:factory.
     :param env_arg: KEY=VALUE for the environment; may be repeated.
     :param vecnormalize: The file of VecNormalize statistics that the model was trained with, or none to say that it
         saw raw observations. With several policies, AGENT=FILE for each that has one.
@@ -221,9 +238,26 @@ def credit(
     :param absent: What an agent does when left out: an action, random or teammate. By default, the no-op.
     :param player: An agent, or a wildcard, to give credit to; may be repeated. By default, all, or one side of a
         known game.
+    :param group: NAME=AGENTS makes one player of several agents or wildcards, between commas; may be repeated.
     :param reward: The team's reward: mean, sum, or an agent's id.
-    :param episodes: How many episodes the overall values average over.
+    :param weight: NAME=WEIGHT for each entry of a vector reward, in order. By default, all are 1.
+    :param components: Whether to split the credit by the reward's components.
+    :param episodes: How many episodes the overall values average over; by default, as --step-budget allows.
+    :param states: Average over all steps, or over first states for shares of a whole episode's return.
+    :param step_budget: About the most simulator steps for each of the episode, the overall values and the
+        moments. By default 1,200,000 over the number of agents.
+    :param tolerance: Play episodes until each overall value's standard error is at most this.
     :param budget: The most rollouts for one state.
+    :param method: The estimator for one state.
+    :param step: A step of the episode to explain; may be repeated.
+    :param stride: Explain one step of the episode in this many. By default, as many as --step-budget allows.
+    :param refine: How many more steps to explain where the values change most.
+    :param k: How many moments to keep; 0 for none.
+    :param hold: The steps in a moment; by default a tenth of an episode.
+    :param max_steps: A longer episode is refused.
+    :param aec: Use the environment's turn-by-turn form, though it has a parallel one.
+    :param restore: The first way to try of returning to a state.
+    :param hidden_rng: --no-hidden-rng states that the environment's compiled code draws no random numbers.
     :param deterministic: Whether models take their likeliest actions.
     :param frames: Insist on video, or make none. By default, there is video if the environment can draw.
     :param n_jobs: Worker processes; -1 for one on each core.
@@ -236,16 +270,39 @@ def credit(
         output = Output.folder(cleanup, out, "credit", TEAM_FILES, overwrite)
         if checkpoint:
             cleanup.enter_context(reserved(checkpoint / "episode.sqlite", "--checkpoint"))
-        from sb3_xrl.cli.credit import explain_team, has_video, load_policies, open_env, open_team
-
-        make, sample = open_env(cleanup, env, env_arg, frames)
-        arguments = {"absent": absent and literal(absent), "reward": reward, "deterministic": deterministic}
-        policy = load_policies(sample.possible_agents, policies, vecnormalize, frame_stack)
-        explainer = open_team(cleanup, make, sample, policy, player, n_jobs=n_jobs, **arguments)
-        frames = has_video(sample, frames)
-        output.finish(
-            explain_team(explainer, output, episodes, frames, checkpoint, budget=budget, seed=seed), env
+        from sb3_xrl.cli.credit import (
+            checked_counts,
+            explain_team,
+            has_video,
+            load_policies,
+            open_env,
+            open_team,
         )
+
+        if tolerance is not None and not tolerance > 0:
+            raise ValueError(f"--tolerance is the standard error at which to stop, above 0; got {tolerance}.")
+        calls: dict[str, Any] = {
+            "along": {
+                "steps": step or None,
+                "stride": "auto" if stride is None and not step else stride,
+                "refine": refine,
+            },
+            "overall": {"states": states, "tolerance": tolerance},
+            "moments": checked_counts(k, hold, episodes=episodes, step_budget=step_budget),
+        }
+        shared: dict[str, Any] = {
+            "step_budget": step_budget,
+            "budget": budget,
+            "method": method,
+            "seed": seed,
+        }
+        game = {"absent": absent and literal(absent), "reward": reward, "deterministic": deterministic}
+        game |= {"components": components, "max_steps": max_steps, "restore": restore, "n_jobs": n_jobs}
+        make, sample = open_env(cleanup, env, env_arg, frames, weight, aec, hidden_rng)
+        policy = load_policies(sample.possible_agents, policies, vecnormalize, frame_stack)
+        explainer = open_team(cleanup, make, sample, policy, player, group, **game)
+        frames = has_video(sample, frames)
+        output.finish(explain_team(explainer, output, episodes, frames, checkpoint, **calls, **shared), env)
 
 
 @app.command(sort_key=5)

@@ -13,7 +13,7 @@ from typing import Any
 # The files that each command writes.
 AGENT_FILES = r"report\.html|summary\.(npz|mp4)|clip_\d{2,3}\.(mp4|png)|faithfulness\.npz|critic\.zip"
 COMPARISON_FILES = r"report\.html|comparison\.npz|disagreements\.mp4"
-TEAM_FILES = r"report\.html|(episode|global)\.npz"
+TEAM_FILES = r"report\.html|(episode|global|moments)\.npz|moments\.mp4"
 DEMO_FILES = rf"{AGENT_FILES}|{TEAM_FILES}|(driver|team)\.zip"
 _UNFINISHED, _LOCK = "sb3-xrl-unfinished", ".sb3-xrl-lock"
 

@@ -78,13 +78,12 @@ def train_shared_policy(
     refuse(
         "--team trains PPO, which uses neither components nor the actions' names.",
         component=options.component,
-        weight=options.weight,
         remainder=options.remainder,
         action_name=options.action_name,
     )
     if options.env is None:
         raise ValueError("--team needs --env.")
-    make, _ = open_env(cleanup, options.env, options.env_arg, frames=False)
+    make, _ = open_env(cleanup, options.env, options.env_arg, False, options.weight)
     model = train_team(make, timesteps, n_envs=n_envs, callback=callback, progress_bar=True, **arguments)
     environments.closed_by(cleanup, model.env)
     return model

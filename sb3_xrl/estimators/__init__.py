@@ -10,7 +10,9 @@ import numpy as np
 
 from sb3_xrl.estimators.exact import exact
 from sb3_xrl.estimators.game import Estimate, Estimator, Payoffs, Reach, Request
+from sb3_xrl.estimators.interactions import with_interactions
 from sb3_xrl.estimators.paired import paired
+from sb3_xrl.estimators.permutation import permutation
 from sb3_xrl.estimators.regression import least_budget, regression
 
 __all__ = ["MAX_EXACT_PLAYERS", "Estimate", "Estimator", "Payoffs", "Plan", "Request", "estimate"]
@@ -72,7 +74,10 @@ class Plan:
 
     def start(self, rng: np.random.Generator, known_jump: Callable[[], np.ndarray | float]) -> Estimator:
         """:param known_jump: see :class:`Reach`; not called if the game is solved exactly"""
-        return _ESTIMATORS[self.method](self.n_players, self.budget, self.tolerance, Reach(known_jump), rng)
+        arguments = self.n_players, self.budget, self.tolerance, Reach(known_jump), rng
+        if self.method == "permutation":  # it gives no errors, so users cannot ask for it
+            return permutation(*arguments)
+        return with_interactions(_ESTIMATORS[self.method](*arguments), self.n_players)
 
 
 def estimate(

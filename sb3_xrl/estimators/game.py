@@ -6,6 +6,7 @@ An estimator is a generator: it yields a :class:`Request`, is sent the :class:`P
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Generator
 from typing import NamedTuple
 
@@ -38,10 +39,30 @@ class Payoffs(NamedTuple):
     sampled: np.ndarray
 
 
+class Interactions(NamedTuple):
+    """Each pair's Shapley interaction and its standard error, (players, players), and their degrees of freedom."""
+
+    values: np.ndarray
+    stderr: np.ndarray
+    dof: int
+
+    @property
+    def margin(self) -> np.ndarray:
+        """Half the width of each 95% interval."""
+        return stdtrit(self.dof, 0.975) * self.stderr
+
+    @property
+    def is_clear(self) -> np.ndarray:
+        """Whether each is clear of 0, with a chance of 5% that any is so by luck (Bonferroni)."""
+        n_pairs = max(math.comb(len(self.values), 2), 1)
+        return np.abs(self.values) > stdtrit(self.dof, 1 - 0.025 / n_pairs) * self.stderr
+
+
 class Estimate(NamedTuple):
     """Shapley values and their standard errors, (players, columns), with the payoffs of none and of all.
 
     ``dof`` is (players,): the degrees of freedom behind the first column's standard errors.
+    ``gain_margin`` is half the width of the 95% interval of ``total - baseline``.
     """
 
     values: np.ndarray
@@ -52,6 +73,8 @@ class Estimate(NamedTuple):
     n_rollouts: int
     exact: bool
     method: str
+    interactions: Interactions | None = None
+    gain_margin: float = math.nan
 
     @property
     def margin(self) -> np.ndarray:

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from sb3_xrl.findings.rule import each
-from sb3_xrl.results import Finding, Result, ShapleyValues
+from sb3_xrl.results import Finding, Result, ShapleyValues, TeamSummary
 from sb3_xrl.results.wording import listed
 
 # A player adds nothing if its whole interval lies within this share of the largest value that is shown.
@@ -38,11 +38,44 @@ def team_credit(results: Sequence[Result]) -> Iterator[Finding]:
         yield Finding(kind="credit", topic=topic, text=text, weight=0.5, is_caveat=is_caveat, evidence=index)
 
 
+def team_pairs(results: Sequence[Result]) -> Iterator[Finding]:
+    """Who needs whom, and who can stand in for whom."""
+    for index, credit in each(results, ShapleyValues):
+        if credit.scope != "episode" and (text := credit.describe_pairs()):
+            yield Finding(kind="interaction", topic="Who needs whom", text=text, weight=0.45, evidence=index)
+
+
+def team_moments(results: Sequence[Result]) -> Iterator[Finding]:
+    """When the most is at stake."""
+    for index, summary in each(results, TeamSummary):
+        first = next((clip for clip in summary.clips if clip.is_clear), None)
+        if first is not None:
+            text = f"{first.finding} Shares: {first.credit.describe_values(most=4)}."
+        elif summary.clips:
+            text = "No moment's stake is clear of 0. Use a longer hold, or a larger step_budget."
+        else:
+            text = summary.heading
+        yield Finding(
+            kind="moment",
+            topic="When it matters",
+            text=text,
+            weight=0.4,
+            is_caveat=first is None,
+            evidence=index,
+        )
+
+
 def _credit(credit: ShapleyValues) -> tuple[str, str, bool]:
     values, margins, known = credit.values, credit.margin, known_margins(credit)
     topic = {"global": "Who earns it, overall", "state": "Who earns it, here"}.get(credit.scope)
     if topic is None:
-        topic, values, margins, known = "Who earns it, in one episode", values[0], margins[0], known[0]
+        start = "" if credit.steps is None or not credit.steps[0] else f" from step {credit.steps[0]}"
+        topic, values, margins, known = (
+            f"Who earns it, in one episode{start}",
+            values[0],
+            margins[0],
+            known[0],
+        )
     players = np.array([str(player) for player in credit.players])
     best = int(values.argmax())
     if not np.isfinite(values + margins).all():
@@ -77,4 +110,4 @@ def _credit(credit: ShapleyValues) -> tuple[str, str, bool]:
     return topic, " ".join(sentences), bool(unseen.any())
 
 
-RULES = (team_credit,)
+RULES = (team_credit, team_pairs, team_moments)

@@ -7,7 +7,6 @@ from itertools import islice
 from typing import Any
 
 from gymnasium import spaces
-from pettingzoo import AECEnv, ParallelEnv
 from stable_baselines3 import A2C, PPO
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
@@ -19,12 +18,13 @@ from sb3_xrl.marl.fixed_agents import FixedAgents
 from sb3_xrl.marl.vec_env import TeamVecEnv
 from sb3_xrl.rewind.rng import kept_global_random_state
 from sb3_xrl.rewind.source import separate_envs
+from sb3_xrl.rewind.tuple_agents import TeamEnv, as_team
 from sb3_xrl.utils.checks import require_count
 from sb3_xrl.utils.extras import require
 
 
 def team_vec_env(
-    env: AECEnv | ParallelEnv | Callable[[], AECEnv | ParallelEnv],
+    env: TeamEnv | Callable[[], TeamEnv],
     n_envs: int = 8,
     *,
     agents: Sequence[Hashable] | None = None,
@@ -37,12 +37,14 @@ def team_vec_env(
     """
     require_count(1, n_envs=n_envs)
     return VecMonitor(
-        TeamVecEnv([FixedAgents(each, agents, others) for each in islice(separate_envs(env), n_envs)])
+        TeamVecEnv(
+            [FixedAgents(each, agents, others) for each in islice(separate_envs(as_team(env)), n_envs)]
+        )
     )
 
 
 def train_team(
-    env: AECEnv | ParallelEnv | Callable[[], AECEnv | ParallelEnv],
+    env: TeamEnv | Callable[[], TeamEnv],
     total_timesteps: int,
     *,
     algorithm: type[BaseAlgorithm] | None = None,
@@ -57,7 +59,8 @@ def train_team(
 ) -> Any:
     """Train one policy that all the agents share, and return the model.
 
-    :param env: a PettingZoo environment, which is copied and left as it is, or a function that makes one
+    :param env: a PettingZoo environment, or a Gymnasium one with a tuple of agents, which is copied and left as it
+        is; or a function that makes one
     :param total_timesteps: agent steps: one step of an environment with 3 agents counts 3
     :param algorithm: an SB3 or sb3-contrib algorithm; by default PPO, or MaskablePPO if there are action masks
     :param policy: the algorithm's policy; by default the MLP, CNN or multi-input one that fits the observations
@@ -70,7 +73,9 @@ def train_team(
     :param kwargs: the algorithm's own arguments. PPO's ``n_steps`` is 128 by default, as it counts for each slot.
     """
     vec_env = team_vec_env(env, n_envs, agents=agents, others=others)
-    algorithm = algorithm or _fitting_algorithm(FixedAgents(next(separate_envs(env)), agents, others))
+    algorithm = algorithm or _fitting_algorithm(
+        FixedAgents(next(separate_envs(as_team(env))), agents, others)
+    )
     if issubclass(algorithm, OnPolicyAlgorithm) and not issubclass(algorithm, A2C):
         kwargs.setdefault("n_steps", 128)
     policy = policy or _fitting_policy(algorithm, vec_env.observation_space)

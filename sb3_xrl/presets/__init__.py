@@ -13,13 +13,16 @@ from sb3_xrl.presets import (
     classic,
     classic_control,
     highway,
+    magent2,
     minigrid,
     mo_gymnasium,
+    momaland,
     mpe2,
     mujoco,
     own,
     sisl,
     taxi,
+    tuple_teams,
 )
 from sb3_xrl.presets.preset import Native, Preset, RewardSplit
 from sb3_xrl.utils.caching import cached_by_class
@@ -41,6 +44,9 @@ _FAMILIES = (
     mujoco,
     atari,
     minigrid,
+    magent2,
+    momaland,
+    tuple_teams,
 )
 PRESETS = {module: preset for family in _FAMILIES for module, preset in family.PRESETS.items()}
 _NATIVES = {name: native for family in _FAMILIES for name, native in getattr(family, "NATIVES", {}).items()}

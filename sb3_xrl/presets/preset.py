@@ -33,10 +33,14 @@ class Preset:
 
     For a team:
 
-    :param no_op: the discrete action that does nothing. With continuous actions, 0 then does nothing.
+    :param no_op: the discrete action that does nothing, or ``no_op(env, agent)``, which gives it or None. With
+        continuous actions, 0 then does nothing.
     :param team: the agents whose reward is explained by default: one side if there are opposed sides, else all
     :param speakers: the agents all of whose actions, the no-op too, send a message
     :param set_silent: ``set_silent(env, speaker, is_silent)`` stops or restores a speaker's messages
+    :param reseed: ``reseed(env, seed)`` seeds a generator in compiled code, and leaves the state alone
+    :param draws_only_in_python: whether its compiled code is known to draw no random number during an episode
+    :param observes_its_picture: whether the agents see the world only if it is made with a ``render_mode``
 
     For a single agent. Where ``venv`` is named, the environments may be in other processes:
 
@@ -62,10 +66,13 @@ class Preset:
     :param resume: ``resume(venv, lanes, step)``: they are drawn from this step of their episodes on
     """
 
-    no_op: int | None = None
+    no_op: int | Callable[[Any, Hashable], int | None] | None = None
     team: Callable[[Any], Sequence[Hashable]] = lambda env: ()
     speakers: Callable[[Any], Sequence[Hashable]] = lambda env: ()
     set_silent: Callable[[Any, Hashable, bool], None] | None = None
+    reseed: Callable[[Any, int], None] | None = None
+    draws_only_in_python: bool = False
+    observes_its_picture: bool = False
     batches: Callable[[Any], Any] = lambda env: None
 
     matches: Callable[[Any], bool] = lambda env: False

@@ -8,6 +8,7 @@ from typing import Any
 
 import gymnasium as gym
 
+from sb3_xrl.presets import preset_for
 from sb3_xrl.rewind import rng
 from sb3_xrl.rewind.capture import CannotCapture, Capture
 from sb3_xrl.rewind.graph import LIBRARIES, compiled_bases, kind_of, package_of, walk
@@ -31,7 +32,8 @@ def refuse_hidden_generators(
     :param is_partly_outside: whether a copy of all its attributes was found to lack some of its state
     :param play: plays a recording to its end, always in the same way
     """
-    if any(map(_speaks_of_reseeding, layers(live))):
+    preset = preset_for(live)
+    if preset.reseed or preset.draws_only_in_python or any(map(_speaks_of_reseeding, layers(live))):
         return
     episodes, is_suspect = set(), is_partly_outside
     for seed in range(_SEEDS_TO_TRY):
@@ -54,9 +56,12 @@ def refuse_hidden_generators(
                 f"{env} keeps state in {holder}, where a random generator could not be reseeded. "
                 "Every rollout would then have the same future. Give the environment a reseed(seed) method that "
                 "seeds that generator and leaves the state alone; if there is none, say so with "
-                "env.unwrapped.reseed = None."
-                + " explain_global needs neither."
-                * (not isinstance(live, gym.Env))
+                "env.unwrapped.reseed = None"
+                + (
+                    " (on the command line, --no-hidden-rng). explain_global needs neither"
+                    * (not isinstance(live, gym.Env))
+                )
+                + "."
             )
 
 

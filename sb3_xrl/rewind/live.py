@@ -110,13 +110,9 @@ class LiveRecording(Recording):
             yield self._first_snapshots[name]
 
     def _followed(self, pool: EnvPool, first: Any, lane: Any) -> Simulation:
-        try:
+        with Mismatch.for_any_error():
             twin = first.restore(pool.slots[lane], pool.source, pool.global_rngs)[0]
             follow(twin, self.transitions, pool.global_rngs)
-        except Mismatch:
-            raise
-        except Exception as error:  # a copy that lacks part of its state can fail in any way
-            raise Mismatch(f"it raised {error!r}") from error
         if digest(global_state(twin)) != digest(global_state(self.simulation)):
             raise Mismatch("it reached another state() than the real one")
         return twin

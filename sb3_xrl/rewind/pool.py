@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import functools
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
+import gymnasium as gym
 import numpy as np
 
+from sb3_xrl.presets import preset_for
 from sb3_xrl.rewind import rng
 from sb3_xrl.rewind.simulation import CycleSimulation, Simulation
 from sb3_xrl.rewind.snapshots import batch_maker, natives_of
@@ -32,6 +34,19 @@ class State(NamedTuple):
     is_lean: bool
     memory: Any = None
 
+    @property
+    def replay_steps(self) -> int:
+        """The simulator steps that it takes to return to it."""
+        return getattr(self.snapshot, "length", 0)
+
+
+def reseed_hook(env: Any) -> Callable[[int], None] | None:
+    """What seeds a generator that Python cannot see: the environment's own method, or else its preset's."""
+    if (layer := layer_with(env, "reseed")) is not None:
+        return layer.reseed
+    reseed = None if isinstance(env, gym.Env) else preset_for(env).reseed
+    return reseed and functools.partial(reseed, env.unwrapped)
+
 
 class World:
     """A scratch simulation in a restored state."""
@@ -42,9 +57,9 @@ class World:
     def reseed(self, seed: int) -> None:
         """Other luck from here on. The same seed gives the same luck."""
         rng.reseed_all(self._generators, seed)
-        self._hook = layer_with(self.simulation.env, "reseed")
+        self._hook = reseed_hook(self.simulation.env)
         if self._hook is not None:
-            self._hook.reseed(seed % 2**31)
+            self._hook(seed % 2**31)
         natives = natives_of(self.simulation.env).values()
         self._has_native_chance = bool([obj for obj, how in natives if how.reseed(obj, seed)])
         self._seeded = rng.states_of(self._generators)

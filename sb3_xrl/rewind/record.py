@@ -6,7 +6,8 @@ import copy
 import hashlib
 import pickle
 import zlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,6 +22,17 @@ from sb3_xrl.utils import batches
 
 class Mismatch(Exception):
     """A restored environment did not do what the real one did."""
+
+    @classmethod
+    @contextmanager
+    def for_any_error(cls) -> Iterator[None]:
+        """A copy that lacks part of its state can fail in any way."""
+        try:
+            yield
+        except cls:
+            raise
+        except Exception as error:
+            raise cls(f"it raised {error!r}") from error
 
 
 class Start(NamedTuple):

@@ -75,7 +75,7 @@ class Recording:
         """The present state. It is unverified until :meth:`verify` has seen the steps after it."""
         step = len(self.transitions)
         snapshot = (
-            Replayed(self.start, self.transitions, step, self.source)
+            Replayed(self.start, self.transitions, step, self.source, method.is_lean)
             if method.name == "replay"
             else take_snapshot(method.name, self.simulation)
         )

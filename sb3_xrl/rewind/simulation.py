@@ -14,6 +14,7 @@ from pettingzoo.utils.conversions import aec_to_parallel_wrapper
 from stable_baselines3.common.atari_wrappers import EpisodicLifeEnv
 
 from sb3_xrl.presets.preset import COMPONENTS_KEY
+from sb3_xrl.rewind.objectives import weighted_objectives
 from sb3_xrl.utils.wrappers import layers
 
 GYM_AGENT = "agent"
@@ -134,12 +135,23 @@ class Simulation:
 
     def _note_rewards(self, rewards: Mapping, infos: Mapping) -> None:
         numbers = self.numbers
-        self.rewards = {numbers[a]: as_number(reward) for a, reward in rewards.items() if a in numbers}
         self.components = {
             numbers[a]: info[COMPONENTS_KEY]
             for a, info in infos.items()
             if a in numbers and COMPONENTS_KEY in info
         }
+        self.rewards = {
+            numbers[a]: self._weighted(a, reward) if isinstance(reward, _SEQUENCES) else float(reward)
+            for a, reward in rewards.items()
+            if a in numbers
+        }
+
+    def _weighted(self, agent: Hashable, reward: Any) -> float:
+        """A team's vector reward as a number; its entries become the agent's components."""
+        if np.size(reward) == 1 or isinstance(self.env, gym.Env):
+            return as_number(reward)
+        parts = self.components[self.numbers[agent]] = weighted_objectives(reward, self.env)
+        return sum(parts.values())
 
     def _note_due(self, agents: list, observations: Mapping, infos: Mapping) -> None:
         self.due = [self.numbers[agent] for agent in agents]
@@ -260,6 +272,9 @@ class CycleSimulation(ParallelSimulation):
         self.is_over = not staying
         while staying and inner.agent_selection not in staying:
             self._turns.step(None)
+
+    def skip(self, actions: dict[int, Any]) -> None:
+        self.step(actions, watched=())
 
 
 class TurnSimulation(Simulation):

@@ -98,16 +98,20 @@ class Replayed(NamedTuple):
     """A new environment, reset as the real one was and given its first ``length`` actions.
 
     :param source: where it comes from, if not from the usual one
+    :param is_lean: whether to replay it as a :class:`CycleSimulation`, which observes only where that is checked
     """
 
     start: Start
     transitions: list[Transition]
     length: int
     source: EnvSource | None = None
+    is_lean: bool = False
 
     def restore(self, slot: Slot, source: EnvSource, global_rngs: GlobalRngs) -> Restored:
         simulation = self.start.replay(self.source or source, global_rngs, slot)
-        follow(simulation, self.transitions[: self.length], global_rngs, _REPLAY_STRIDE)
+        follower = CycleSimulation(simulation) if self.is_lean else simulation
+        follow(follower, self.transitions[: self.length], global_rngs, _REPLAY_STRIDE)
+        vars(simulation).update({name: vars(follower)[name] for name in vars(simulation)})
         return simulation, rng.own_generators(simulation.env)
 
 

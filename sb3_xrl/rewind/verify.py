@@ -16,6 +16,7 @@ from sb3_xrl.rewind.snapshots import BatchState, with_totals
 from sb3_xrl.utils import batches
 
 _RELATIVE, _ABSOLUTE = 1e-5, 1e-6
+_TWIN_STEPS = 2
 
 
 class Check(NamedTuple):
@@ -26,19 +27,28 @@ class Check(NamedTuple):
     components: tuple[str, ...] = ()
     paid: Sequence[int] = ()
 
+    @property
+    def n_steps(self) -> int:
+        """The simulator steps that it takes."""
+        left = [len(self.transitions) - state.step for state in self.states]
+        if isinstance(self.states[0].snapshot, BatchState):
+            return sum(left)
+        return sum(
+            n + min(n, _TWIN_STEPS) + 2 * s.replay_steps for n, s in zip(left, self.states, strict=True)
+        )
+
 
 def find_fault(pool: EnvPool, check: Check) -> str | None:
     """Play each state to the record's end with the real actions, and say what went wrong, if anything did."""
     try:
-        if isinstance(check.states[0].snapshot, BatchState):
-            _check_batch(pool, check)
-        else:
-            for state in check.states:
-                _check_state(pool, state, check.transitions[state.step :])
+        with Mismatch.for_any_error():
+            if isinstance(check.states[0].snapshot, BatchState):
+                _check_batch(pool, check)
+            else:
+                for state in check.states:
+                    _check_state(pool, state, check.transitions[state.step :])
     except Mismatch as mismatch:
         return str(mismatch)
-    except Exception as error:  # a copy that lacks part of its state can fail in any way
-        return f"it raised {error!r}"
     return None
 
 
@@ -47,7 +57,7 @@ def _check_state(pool: EnvPool, state: State, future: list[Transition]) -> None:
     if digest_of(simulation) != state.digest:
         raise Mismatch("it gave other observations")
     # If copies share any state, as they would through a class attribute or a handle, this spoils the other.
-    follow(twin, future[:2], pool.global_rngs)
+    follow(twin, future[:_TWIN_STEPS], pool.global_rngs)
     follow(simulation, future, pool.global_rngs)
 
 

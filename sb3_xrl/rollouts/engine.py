@@ -41,7 +41,7 @@ class Unit(NamedTuple):
     @property
     def replay_steps(self) -> int:
         """The simulator steps that it takes to return to the states."""
-        return sum(getattr(state.snapshot, "length", 0) for state in self.states)
+        return sum(state.replay_steps for state in self.states)
 
 
 class Returns(NamedTuple):
@@ -63,12 +63,17 @@ class RolloutEngine:
 
     :param max_steps: a longer episode is refused
     :param turns_per_step: how many of a simulation's steps count as one towards that
+    :param on_steps: is told of the steps of rollouts as they are taken, in this process alone
     """
 
     pool: EnvPool
     intervention: Intervention
     max_steps: int
     turns_per_step: int = 1
+    on_steps: Callable[[int], object] = int
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"on_steps": int}
 
     @contextmanager
     def isolated(self) -> Iterator[None]:
@@ -173,6 +178,7 @@ class RolloutEngine:
             values = np.zeros((len(sampled), scores.shape[1])) if values is None else values
             values[stepped] += scores
             n_steps += len(stepped)
+            self.on_steps(len(stepped))
         return intervention.finish(values, lanes, step == unit.horizon), n_steps
 
     def _open(self, unit: Unit) -> tuple[Lanes, Callable[[int], bool]]:
@@ -184,7 +190,10 @@ class RolloutEngine:
             return BatchLanes(
                 batch, len(seeds), pool.batch_maker.possible_agents, len(unit.components)
             ), rngs.has_drawn
-        worlds = [pool.restore(state, lane) for lane, state in enumerate(unit.states)]
+        worlds = []
+        for lane, state in enumerate(unit.states):
+            worlds.append(pool.restore(state, lane))
+            self.on_steps(state.replay_steps)
         for world, seed in zip(worlds, seeds, strict=True):
             world.reseed(seed)
         simulations, watched = [world.simulation for world in worlds], intervention.watched(unit.variants)

@@ -8,13 +8,14 @@ from typing import Any
 
 import numpy as np
 from gymnasium import spaces
-from pettingzoo import ParallelEnv
+from pettingzoo import AECEnv, ParallelEnv
 
 from sb3_xrl.agents.sampling import choose
 from sb3_xrl.presets import preset_for
 from sb3_xrl.rewind.graph import package_of
 from sb3_xrl.rewind.pool import EnvPool
 from sb3_xrl.rewind.recording import Recording
+from sb3_xrl.rewind.tuple_agents import as_team
 from sb3_xrl.rollouts.actors import Actor, FunctionActor, Turn
 from sb3_xrl.rollouts.lanes import Move, SeparateLanes
 from sb3_xrl.utils.wrappers import layer_with, layers
@@ -165,6 +166,8 @@ def _known_no_op(env: Any, agent: Hashable) -> Any:
         action = getattr(env.unwrapped, "noop_action", None)
     elif not isinstance(env.action_space(agent), spaces.Discrete):
         action = 0
+    elif callable(action):
+        action = action(env.unwrapped, agent)
     if action is None or _fit(action, env.action_space(agent)) is None:
         raise _unknown_no_op(env)
     return action
@@ -178,13 +181,16 @@ def check_known_no_ops(env: Any, absences: dict[int, Actor], pool: EnvPool) -> N
     with pool.isolated():
         simulation = Recording.begin(pool, 0).simulation
         core, ids = simulation.env.unwrapped, simulation.ids
-        step, watched = core.step, [ids[agent] for agent in known]
+        step, bare = core.step, as_team(core)
+        watched = {ids[agent]: _known_no_op(bare, ids[agent]) for agent in known}
 
         def checked_step(given: Any) -> Any:
-            for name, action in (
-                given if isinstance(core, ParallelEnv) else {core.agent_selection: given}
-            ).items():
-                if name in watched and action is not None and np.any(action != _known_no_op(core, name)):
+            if isinstance(core, AECEnv):
+                actions = {core.agent_selection: given}
+            else:
+                actions = given if isinstance(core, ParallelEnv) else dict(zip(ids, given, strict=True))
+            for name, action in actions.items():
+                if name in watched and action is not None and np.any(action != watched[name]):
                     raise _unknown_no_op(env)
             return step(given)
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import functools
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Literal
 
 import numpy as np
@@ -13,28 +13,30 @@ from pettingzoo import AECEnv, ParallelEnv
 from pettingzoo.utils.wrappers import BaseParallelWrapper, BaseWrapper
 
 from sb3_xrl.estimators import DEFAULT_BUDGET, Plan
-from sb3_xrl.results import ShapleyValues
+from sb3_xrl.results import ShapleyValues, TeamSummary
 from sb3_xrl.rewards.contract import NAMES_ATTRIBUTE
 from sb3_xrl.rewind.hidden_rng_check import refuse_hidden_generators
 from sb3_xrl.rewind.pool import EnvPool
 from sb3_xrl.rewind.rng import code_of
-from sb3_xrl.rewind.snapshots import RESTORE_METHODS, RestoreFallback, RestoreMethod
+from sb3_xrl.rewind.snapshots import RESTORE_METHODS, RestoreFallback
 from sb3_xrl.rewind.source import EnvSource, changed_settings
+from sb3_xrl.rewind.tuple_agents import TeamEnv, as_team
 from sb3_xrl.rollouts.engine import RolloutEngine
 from sb3_xrl.rollouts.input_check import check_inputs
 from sb3_xrl.shapley.absence import check_known_no_ops
+from sb3_xrl.shapley.episode_values import Stride, checked_choice, explain_steps
 from sb3_xrl.shapley.episodes import OVER, Episode
+from sb3_xrl.shapley.global_values import GlobalValues
 from sb3_xrl.shapley.live import LiveEpisode
+from sb3_xrl.shapley.moments import summarize_team
 from sb3_xrl.shapley.run import Run
-from sb3_xrl.shapley.summaries import GlobalMean, local_fields
+from sb3_xrl.shapley.summaries import local_fields
 from sb3_xrl.shapley.survey import Survey
 from sb3_xrl.shapley.team import Team
 from sb3_xrl.utils.checks import whole_number
 
 Method = Literal["auto", "exact", "regression", "paired"]
 _TRIAL_STEPS, _TRIAL_STATES = 16, 4
-_EPISODES_BEFORE_STOPPING = 10
-_STATES_AT_A_TIME = 64
 
 
 class ShapleyExplainer:
@@ -43,7 +45,8 @@ class ShapleyExplainer:
     It wraps a PettingZoo environment, parallel or AEC; reset and step it as usual. Rollouts run on copies, so
     explaining changes neither the live episode, nor the models, nor the global random generators.
 
-    :param env: the environment, or a function that makes it
+    :param env: the environment, or a function that makes it. A Gymnasium environment with a tuple of agents
+        becomes a parallel one, whose agents are ``agent_0``, ``agent_1`` and so on.
     :param policy: an SB3 model that all agents share, a function ``policy(agent, observation) -> action`` that
         depends on its arguments alone, an object with ``act_batch``, or a dict of these by agent
     :param absent: what an agent does when it is left out: an action, ``"random"``, ``"teammate"``, a function
@@ -66,7 +69,7 @@ class ShapleyExplainer:
 
     def __init__(
         self,
-        env: AECEnv | ParallelEnv | Callable[[], AECEnv | ParallelEnv],
+        env: TeamEnv | Callable[[], TeamEnv],
         policy: Any,
         absent: Any = None,
         *,
@@ -78,11 +81,13 @@ class ShapleyExplainer:
         max_steps: int = 2000,
         restore: Literal["batch", "snapshot", "capture", "replay"] = "batch",
     ) -> None:
-        instance = env() if callable(env) and not isinstance(env, AECEnv | ParallelEnv) else env
+        team_env = as_team(env)
+        instance = team_env() if callable(team_env) and not isinstance(team_env, TeamEnv) else team_env
         if not isinstance(instance, AECEnv | ParallelEnv) or not hasattr(instance, "possible_agents"):
             raise TypeError(
                 "env must be a PettingZoo environment with possible_agents, such as "
-                f"simple_spread_v4.parallel_env(), or a function that makes one; got {instance!r}."
+                "simple_spread_v4.parallel_env(), a Gymnasium one with a tuple of agents, or a function that "
+                f"makes one; got {instance!r}."
             )
         self.env = instance
         self.__class__ = _as_wrapper(type(self), isinstance(instance, AECEnv))  # type: ignore[arg-type]
@@ -92,9 +97,9 @@ class ShapleyExplainer:
         self._fastest = restore
         self.n_jobs = n_jobs
         self._team = Team(self.env, policy, absent, players, reward, deterministic, components)
-        self._code = [*code_of(self.env), None if env is self.env else env]
-        self._first_source = EnvSource.of(env)
-        if env is not instance:
+        self._code = [*code_of(self.env), None if team_env is instance else team_env]
+        self._first_source = EnvSource.of(team_env)
+        if team_env is not instance:
             self._first_source.updated(instance, None, is_strict=False)  # it may give the same one twice
         pool = EnvPool(self._first_source, self._code)
         self._live = LiveEpisode(self.env, self._team, pool)
@@ -135,7 +140,7 @@ class ShapleyExplainer:
             once, ``"paired"`` is the paper's Algorithm 1, and ``"auto"`` picks one of the first two
         :param seed: the same seed gives the same values; None draws one, which the result's settings record
         :param checkpoint: a file in which to keep finished rollouts; the same call resumes from it
-        :param progress_bar: by default, shown in a terminal once a run has taken two seconds
+        :param progress_bar: by default, shown once a call has taken a few seconds
         """
         if (recording := self._live.recording) is None:
             raise RuntimeError(
@@ -144,18 +149,23 @@ class ShapleyExplainer:
         if self._live.simulation.is_over:
             raise RuntimeError(OVER)
         run = self._run("state", Plan.choose(len(self.players), method, budget, tolerance), tolerance, seed)
-        with run.started(checkpoint, progress_bar):
-            fallback = self._tried_fallback(run.engine)
-            episode = fallback.first_that_works(
-                lambda restore: self._episode(run.engine, restore).take_present(recording, self._live.memory)
+        with run.started(checkpoint, progress_bar, "lower budget"):
+            run.fallback, episode = self._tried_fallback(run), run.episode(0)
+            state = run.fallback.first_that_works(
+                lambda method: episode.take_present(method, recording, self._live.memory)
             )
-            (estimates,) = run.estimate([episode], [run.settings["seed"]], share=1)
-        fields = {name: rows[0] for name, rows in local_fields(estimates).items()}
-        return run.result("state", fallback.methods[0].name, **fields)
+            episode.seed = run.settings["seed"]
+            run.expect_states(state.step + len(episode.rewards()), [state.step])
+            (estimates,) = run.estimate([episode], [[state]])
+        return run.result("state", **{name: rows[0] for name, rows in local_fields(estimates).items()})
 
     def explain_episode(
         self,
         *,
+        steps: Iterable[int] | None = None,
+        stride: Stride = None,
+        refine: int | None = None,
+        step_budget: int | None = None,
         budget: int | None = None,
         tolerance: float | None = None,
         method: Method = "auto",
@@ -165,36 +175,41 @@ class ShapleyExplainer:
         checkpoint: str | os.PathLike[str] | None = None,
         progress_bar: bool | None = None,
     ) -> ShapleyValues:
-        """Play one episode on a copy of the environment and explain every step: values of shape (steps, players).
+        """Play one episode on a copy of the environment and explain its steps: values of shape (steps, players).
 
         The other arguments are as in :meth:`explain`.
 
+        :param steps: the steps to explain; by default, all. The result's ``steps`` names its rows.
+        :param stride: explain one step in this many, and the last. ``"auto"`` picks the stride, ``refine`` and,
+            unless you give them, ``budget`` and ``method``, to fit ``step_budget``.
+        :param refine: explain up to this many more steps, between those over which the values change most
+        :param step_budget: for ``stride="auto"``, about the most simulator steps; by default as in
+            :meth:`explain_global`, and 16 times that in a batch
         :param seed: also the seed of the episode's ``reset``
         :param options: for the episode's ``reset``
         :param frames: whether to keep a picture of each state; needs ``render_mode="rgb_array"``
         """
-        if frames and getattr(self.env.unwrapped, "render_mode", None) not in ("rgb_array", "human"):
-            raise ValueError("frames=True needs an environment made with render_mode='rgb_array'.")
+        self._require_drawing(frames)
+        choice = checked_choice(steps, stride, refine, step_budget)
         plan = Plan.choose(len(self.players), method, budget, tolerance)
-        run = self._run("episode", plan, tolerance, seed, options)
-        seed, fallback = run.settings["seed"], self._fallback()
-        with run.started(checkpoint, progress_bar):
-            episode = fallback.first_that_works(
-                lambda restore: self._episode(run.engine, restore).play_new(
-                    seed, options, None, None, frames, self.n_jobs
-                )
+        run = self._run("episode", plan, tolerance, seed, options, **choice)
+        shorten = 'pass stride="auto" or a few steps=' if stride != "auto" else "lower step_budget"
+        with run.started(checkpoint, progress_bar, f"{shorten}, lower budget"):
+            spacing = {"spacing": 1} if steps is None and stride in (None, 1) else {}
+            episode = run.played(
+                run.episode(run.settings["seed"], is_shown=True, with_frames=frames, **spacing)
             )
-            self._refuse_hidden_generators(run.engine, fallback, options)
-            (estimates,) = run.estimate([episode], [seed], share=1)
-        fps = getattr(self.env, "metadata", {}).get("render_fps", 10) if frames else None
-        fields = local_fields(estimates) | episode.fields()
-        return run.result("episode", fallback.methods[0].name, fps=fps, **fields)
+            self._settle_restoring(run, episode)
+            found = explain_steps(run, episode, (budget, tolerance, method) == (None, None, "auto"))
+        fields = local_fields(list(found.values())) | episode.fields()
+        return run.result("episode", steps=list(found), fps=run.fps if frames else None, **fields)
 
     def explain_global(
         self,
-        n_episodes: int = 20,
+        n_episodes: int | None = None,
         *,
         states: Literal["all", "initial"] = "all",
+        step_budget: int | None = None,
         budget: int | None = None,
         tolerance: float | None = None,
         method: Method = "auto",
@@ -203,53 +218,77 @@ class ShapleyExplainer:
         checkpoint: str | os.PathLike[str] | None = None,
         progress_bar: bool | None = None,
     ) -> ShapleyValues:
-        """Average the local values over several episodes: values of shape (players,).
+        """Average the local values over the states of many episodes: values of shape (players,).
 
-        The other arguments are as in :meth:`explain_episode`.
+        Every state of 20 episodes is explained if that fits ``step_budget``. Otherwise a few states are sampled
+        from each of more episodes, and get a few rollouts each. The other arguments are as in
+        :meth:`explain_episode`.
 
-        :param n_episodes: how many episodes to play. The errors count these, not their steps, as independent.
+        :param n_episodes: how many episodes to play; by default 20, or as many as ``step_budget`` pays for
         :param states: ``"all"`` averages over every step, as the paper does; ``"initial"`` over first states
             alone, which gives each player's share of a whole episode's return
-        :param budget: for each state; by default a quarter of :meth:`explain`'s, as the states' errors average out
-        :param tolerance: play no more episodes once every standard error of the average is at most this
+        :param step_budget: about the most simulator steps; by default 1,200,000 over the number of agents that
+            act in a step. Four times as many halve the errors.
+        :param budget: the most rollouts for one state; by default a quarter of :meth:`explain`'s. A larger one
+            raises the default ``step_budget`` in proportion.
+        :param tolerance: play episodes until every standard error is at most this
         """
         if states not in ("all", "initial"):
             raise ValueError(f"states must be 'all' or 'initial'; got {states!r}.")
-        n_episodes = whole_number("n_episodes", n_episodes, 1)
+        limits = _optional_counts(n_episodes=n_episodes, step_budget=step_budget)
         Plan.choose(len(self.players), method, budget, tolerance)
-        plan = Plan.choose(len(self.players), method, budget, default_budget=DEFAULT_BUDGET // 4)
-        run = self._run("global", plan, tolerance, seed, options, states=states, n_episodes=n_episodes)
-        seeds = np.random.SeedSequence(run.settings["seed"]).generate_state(n_episodes) >> 1
-        fallback, mean = self._fallback(), GlobalMean()
-        n_states = 1 if states == "initial" else None
+        plan, usual = (
+            Plan.choose(len(self.players), method, each, default_budget=DEFAULT_BUDGET // 4)
+            for each in (budget, None)
+        )
+        run = self._run("global", plan, tolerance, seed, options, states=states, **limits)
+        with run.started(checkpoint, progress_bar, "lower step_budget, n_episodes or budget"):
+            fields = GlobalValues(run, max(plan.budget / usual.budget, 1), method == "auto").fields()
+        return run.result("global", **fields)
 
-        def play_some(restore: RestoreMethod) -> list[Episode]:
-            """Enough episodes to keep all lanes and workers busy."""
-            episodes: list[Episode] = []
-            for episode_seed in seeds[len(mean) :][
-                : None if tolerance is None else _EPISODES_BEFORE_STOPPING
-            ]:
-                episode = self._episode(run.engine, restore)
-                episodes.append(episode.play_new(int(episode_seed), options, n_states, n_jobs=self.n_jobs))
-                if sum(len(episode.states) for episode in episodes) >= _STATES_AT_A_TIME:
-                    break
-            return episodes
+    def summarize(
+        self,
+        n_episodes: int = 10,
+        k: int = 4,
+        *,
+        hold: int | None = None,
+        step_budget: int | None = None,
+        budget: int | None = None,
+        method: Method = "auto",
+        seed: int | None = 0,
+        options: dict | None = None,
+        frames: bool | None = None,
+        checkpoint: str | os.PathLike[str] | None = None,
+        progress_bar: bool | None = None,
+    ) -> TeamSummary:
+        """Clips of the moments at which the most credit is at stake, with each player's share.
 
-        with run.started(checkpoint, progress_bar):
-            while len(mean) < n_episodes:
-                episodes = fallback.first_that_works(play_some)
-                own_seeds = seeds[len(mean) :][: len(episodes)].tolist()
-                for estimates in run.estimate(episodes, own_seeds, share=1 / n_episodes):
-                    mean.add_episode(estimates)
-                fields = mean.fields(run.known_jump) if tolerance or len(mean) == n_episodes else {}
-                if (
-                    tolerance
-                    and len(mean) >= _EPISODES_BEFORE_STOPPING
-                    and fields["stderr"].max() <= tolerance
-                ):
-                    break
-        run.settings["episode_seeds"] = seeds[: len(mean)].tolist()
-        return run.result("global", fallback.methods[0].name, **fields)
+        A moment's stake is what the team loses if all players are left out for ``hold`` steps, and then go on.
+        The other arguments are as in :meth:`explain_episode` with ``stride="auto"``.
+
+        :param n_episodes: how many episodes to watch; episode ``e`` starts from ``reset(seed=seed + e)``
+        :param k: the most clips
+        :param hold: the steps in a moment; by default a tenth of an episode
+        :param frames: whether the clips have pictures; by default, if the environment was made to draw them
+        """
+        frames = self._can_draw if frames is None else frames
+        self._require_drawing(frames)
+        counts = {"n_episodes": whole_number("n_episodes", n_episodes, 1), "k": whole_number("k", k, 1)}
+        counts |= _optional_counts(hold=hold, step_budget=step_budget)
+        run = self._run(
+            "moment", Plan.choose(len(self.players), method, budget), None, seed, options, **counts
+        )
+        with run.started(checkpoint, progress_bar, "lower step_budget, k or budget"):
+            self._settle_restoring(run, run.played(run.episode(run.settings["seed"])))
+            return summarize_team(run, (budget, method) == (None, "auto"), frames)
+
+    @property
+    def _can_draw(self) -> bool:
+        return getattr(self.env.unwrapped, "render_mode", None) in ("rgb_array", "human")
+
+    def _require_drawing(self, frames: bool) -> None:
+        if frames and not self._can_draw:
+            raise ValueError("frames=True needs an environment made with render_mode='rgb_array'.")
 
     def _run(
         self,
@@ -273,7 +312,9 @@ class ShapleyExplainer:
         # The environment's generators come first, so that the live record, made with those alone, still fits.
         pool = EnvPool(source, [*self._code, *self._team.user_code])
         turns_per_step = len(self._team.ids) if isinstance(self.env, AECEnv) else 1
-        engine = RolloutEngine(pool, self._team, self._max_steps, turns_per_step)
+        # A summary changes the rules of its game, so it has a team and a survey of its own.
+        team = copy.copy(self._team) if scope == "moment" else self._team
+        engine = RolloutEngine(pool, team, self._max_steps, turns_per_step)
         if not self._are_inputs_checked:
             check_inputs(engine, options)
             self._are_inputs_checked = True
@@ -285,8 +326,12 @@ class ShapleyExplainer:
             "tolerance": tolerance,
             "seed": seed,
         }
-        survey = self._survey(source, options)
-        return Run(engine, self._team, plan, self._settings | own | more, self.n_jobs, survey)
+        survey = self._new_survey(options) if scope == "moment" else self._survey(source, options)
+        # A batch cannot switch an agent on again.
+        skips_batch = scope == "moment" and team.has_switch and self._fastest == "batch"
+        fallback = RestoreFallback(self._live.simulation, "snapshot" if skips_batch else self._fastest)
+        settings = self._settings | own | more
+        return Run(engine, team, plan, settings, self.n_jobs, survey, fallback, self.env, options)
 
     def _survey(self, source: EnvSource, options: dict | None) -> Survey:
         """The last call's survey, unless the environment has changed since."""
@@ -295,40 +340,34 @@ class ShapleyExplainer:
             is_alike = survey.has_played and described == _describe(options)
             if is_alike and not changed_settings(self.env, earlier, options):
                 return survey
-        survey = Survey(
-            self._team, options, tuple(getattr(self.env.unwrapped, NAMES_ATTRIBUTE, ())), self.n_jobs
-        )
-        self._last_survey = _describe(options), source, survey
-        return survey
+        self._last_survey = _describe(options), source, self._new_survey(options)
+        return self._last_survey[2]
 
-    def _episode(self, engine: RolloutEngine, method: RestoreMethod) -> Episode:
-        return Episode(engine, self._team, self.env, method)
+    def _new_survey(self, options: dict | None) -> Survey:
+        declared = tuple(getattr(self.env.unwrapped, NAMES_ATTRIBUTE, ()))
+        return Survey(self._team, options, declared, self.n_jobs)
 
-    def _fallback(self) -> RestoreFallback:
-        return RestoreFallback(self._live.simulation, self._fastest)
-
-    def _tried_fallback(self, engine: RolloutEngine) -> RestoreFallback:
+    def _tried_fallback(self, run: Run) -> RestoreFallback:
         """The methods that work on a scratch environment. A copy that is not a true one could harm the live one."""
         if self._trial is None:
-            trial, options = self._fallback(), self._live.options
             # Not the seed with which scratch environments are reset, which would hide what a snapshot lacks.
-            trial.first_that_works(
-                lambda restore: self._episode(engine, restore).play_new(
-                    1, options, _TRIAL_STATES, _TRIAL_STEPS
-                )
-            )
-            self._refuse_hidden_generators(engine, trial, options)
-            self._trial = trial
+            trial = run.episode(1, spacing=1, horizon=_TRIAL_STEPS)
+            trial.count = run.forecast.count  # or the first call's n_steps would differ from the next's
+            self._settle_restoring(run, trial, _TRIAL_STATES)
+            self._trial = run.fallback
         return copy.deepcopy(self._trial)
 
-    def _refuse_hidden_generators(
-        self, engine: RolloutEngine, fallback: RestoreFallback, options: dict | None
-    ) -> None:
-        def play(recording: Any) -> None:
-            list(engine.play(recording, self._team.first_memory(), 0))
+    def _settle_restoring(self, run: Run, episode: Episode, n_states: int = 1) -> None:
+        """Find a method that returns to an episode's first states, and refuse chance that it cannot reseed."""
 
-        if fallback.methods[0].name != "batch":  # a batch is handed its generators
-            refuse_hidden_generators(engine.pool, self.env, options, fallback.is_partly_outside, play)
+        def play(recording: Any) -> None:
+            list(run.engine.play(recording, self._team.first_memory(), 0))
+
+        run.states([episode], lambda played: range(min(len(played), n_states)))
+        if run.method.name != "batch":  # a batch is handed its generators
+            refuse_hidden_generators(
+                run.engine.pool, self.env, run.options, run.fallback.is_partly_outside, play
+            )
 
     def reset(self, seed: int | None = None, options: dict | None = None) -> Any:
         """Reset the live environment."""
@@ -365,6 +404,10 @@ def _as_wrapper(cls: type, takes_turns: bool) -> Any:
     """The explainer's class, or a user's subclass, as the same kind of environment as the one that it wraps."""
     base = _TurnWrapper if takes_turns else BaseParallelWrapper
     return cls if issubclass(cls, base) else type(cls.__name__, (cls, base), {"__module__": cls.__module__})
+
+
+def _optional_counts(**counts: int | None) -> dict[str, Any]:
+    return {name: None if each is None else whole_number(name, each, 1) for name, each in counts.items()}
 
 
 def _describe(value: Any) -> Any:

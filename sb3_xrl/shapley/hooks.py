@@ -22,7 +22,7 @@ class HasAbsence(Protocol):
     """A way of doing nothing that is not an action."""
 
     def set_absent(self, agents: Collection[Hashable]) -> None:
-        """Switch these agents off for the rest of the episode. They are still given actions, to be ignored."""
+        """Switch off these agents, and no others, from now on. They are still given actions, to be ignored."""
 
 
 class HasReseed(Protocol):

@@ -4,13 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
-import numpy as np
-
 from sb3_xrl.rewind.live import LiveRecording
 from sb3_xrl.rewind.pool import EnvPool
 from sb3_xrl.rewind.simulation import copy_data, simulate
-from sb3_xrl.rollouts.actors import Memory, Turn
-from sb3_xrl.rollouts.lanes import SeparateLanes
+from sb3_xrl.rollouts.actors import Memory
 from sb3_xrl.shapley.team import Team
 
 
@@ -46,10 +43,7 @@ class LiveEpisode:
     def _remembering(self) -> Memory:
         """The policies' memory once they have seen the current observations."""
         if memory := copy_data(self.memory):
-            global_rngs = self._pool.global_rngs
-            lanes = SeparateLanes([self.simulation], global_rngs, [None])
-            turn = Turn(lanes, 0, np.zeros(1, dtype=int), memory, np.zeros(1, dtype=bool), global_rngs)
-            self._team.ask_policies(turn, lanes.due() & np.isin(np.arange(len(self._team.ids)), list(memory)))
+            self._team.remember(self.simulation, memory, self._pool.global_rngs)
         return memory
 
     def _keep_observations(self) -> None:

@@ -11,43 +11,33 @@ from sb3_xrl.estimators import Estimate, Payoffs, Plan, Request
 from sb3_xrl.estimators.game import ROUND_LIMIT
 from sb3_xrl.rewind.pool import State
 from sb3_xrl.rollouts.engine import Returns, Unit
-from sb3_xrl.rollouts.runner import RolloutRunner
 
 _ROLLOUTS_IN_FLIGHT = 2**17
 
 
 class Job(NamedTuple):
-    """A state to explain, the seed of its estimator, and its share of the progress bar."""
+    """A state to explain, and the seed of its estimator."""
 
     state: State
     seed: Sequence[int]
-    weight: float
 
 
 class Scheduler:
-    def __init__(
-        self,
-        runner: RolloutRunner,
-        plan: Plan,
-        advance: Callable[[float], object],
-        known_jump: Callable[[], np.ndarray],
-    ) -> None:
-        self._runner, self._plan, self._advance, self._known_jump = runner, plan, advance, known_jump
-        self._unshown = np.zeros(0)
+    def __init__(self, play: Callable[[Unit], Returns], known_jump: Callable[[], np.ndarray]) -> None:
+        self._play, self._known_jump = play, known_jump
         # Of the team's return and of its ``gap``: the largest size, and the widest range within one state.
         self.sizes, self.swings = np.zeros(2), np.zeros(2)
 
-    def estimate(self, jobs: list[Job], components: tuple[str, ...]) -> list[Estimate]:
+    def estimate(self, plan: Plan, jobs: list[Job], components: tuple[str, ...]) -> list[Estimate]:
         """Each state's estimate. The states must all be restored in one way."""
-        width = _ROLLOUTS_IN_FLIGHT // min(self._plan.budget, ROUND_LIMIT)
+        width = _ROLLOUTS_IN_FLIGHT // min(plan.budget, ROUND_LIMIT)
         windows = (jobs[start : start + width] for start in range(0, len(jobs), width))
-        return [estimate for window in windows for estimate in self._estimate_together(window, components)]
+        return [each for window in windows for each in self._estimate_together(plan, window, components)]
 
-    def _estimate_together(self, jobs: list[Job], components: tuple[str, ...]) -> list[Estimate]:
-        estimators = [self._plan.start(np.random.default_rng(job.seed), self._known_jump) for job in jobs]
+    def _estimate_together(self, plan: Plan, jobs: list[Job], components: tuple[str, ...]) -> list[Estimate]:
+        estimators = [plan.start(np.random.default_rng(job.seed), self._known_jump) for job in jobs]
         requests = {index: next(estimator) for index, estimator in enumerate(estimators)}
         estimates: dict[int, Estimate] = {}
-        self._unshown = np.array([job.weight for job in jobs], dtype=float)
         while requests:
             for index, payoffs in self._answer(jobs, requests, components).items():
                 try:
@@ -55,7 +45,6 @@ class Scheduler:
                 except StopIteration as stop:
                     del requests[index]
                     estimates[index] = stop.value
-                    self._show(jobs, [index], np.ones(1))
         return [estimates[index] for index in range(len(jobs))]
 
     def _answer(
@@ -64,24 +53,11 @@ class Scheduler:
         counts = [len(request.seeds) for request in requests.values()]
         owners = np.repeat(list(requests), counts).tolist()
         coalitions, seeds = map(np.concatenate, zip(*requests.values(), strict=True))
-        budget = self._plan.budget
-        # A rollout that drew no random number will not be repeated.
-        once = budget if self._plan.method == "paired" else min(2**self._plan.n_players, budget)
-
-        def show(part: slice, returns: Returns) -> None:
-            self._show(jobs, owners[part], np.where(returns.sampled, 1 / budget, 1 / once))
-
         rollouts = Unit([jobs[index].state for index in owners], coalitions, seeds, components)
-        values, sampled, _ = self._runner.play(rollouts, show)
+        values, sampled, _ = self._play(rollouts)
         edges, outer = np.cumsum([0, *counts]), values[:, [0, -1]]
         swings = np.maximum.reduceat(outer, edges[:-1]) - np.minimum.reduceat(outer, edges[:-1])
         self.swings = np.maximum(self.swings, swings.max(axis=0))
         self.sizes = np.maximum(self.sizes, np.abs(outer).max(axis=0))
         own = map(slice, edges[:-1].tolist(), edges[1:].tolist())
         return {index: Payoffs(values[p, :-1], sampled[p]) for index, p in zip(requests, own, strict=True)}
-
-    def _show(self, jobs: list[Job], indices: list[int], fractions: np.ndarray) -> None:
-        shares = np.bincount(indices, fractions, len(jobs)) * [job.weight for job in jobs]
-        shares = np.minimum(shares, self._unshown)
-        self._unshown -= shares
-        self._advance(shares.sum())

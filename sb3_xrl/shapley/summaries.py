@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -10,6 +11,8 @@ from scipy.special import stdtrit
 
 from sb3_xrl.estimators import Estimate
 from sb3_xrl.estimators.errors import Spread
+from sb3_xrl.estimators.game import Interactions
+from sb3_xrl.estimators.interactions import from_jackknife
 
 
 def local_fields(estimates: Sequence[Estimate]) -> dict[str, Any]:
@@ -18,7 +21,13 @@ def local_fields(estimates: Sequence[Estimate]) -> dict[str, Any]:
         np.array([each.values for each in estimates]),
         np.array([each.stderr for each in estimates]),
     )
-    return _split_columns(values, stderr) | {
+    fields = _split_columns(values, stderr)
+    if any(each.interactions for each in estimates):
+        blank = np.full((values.shape[1],) * 2, np.nan)
+        unknown = Interactions(blank, blank, 1)
+        rows = [_interaction_fields(each.interactions or unknown) for each in estimates]
+        fields |= {name: np.array([row[name] for row in rows]) for name in rows[0]}
+    return fields | {
         "margin": np.array([each.margin for each in estimates]),
         "baseline": np.array([each.baseline for each in estimates]),
         "total": np.array([each.total for each in estimates]),
@@ -26,43 +35,80 @@ def local_fields(estimates: Sequence[Estimate]) -> dict[str, Any]:
 
 
 class GlobalMean:
-    """The mean over the states of several episodes. States of one episode are not independent; episodes are."""
+    """The mean over the states of several episodes. States of one episode are not independent.
 
-    def __init__(self) -> None:
-        self._sums: list[np.ndarray] = []
+    :param group: so many episodes in a row had their states chosen together; the groups are independent
+    :param least_for_interactions: the fewest states from which to give interactions
+    """
+
+    def __init__(self, group: int = 1, least_for_interactions: int = 0) -> None:
+        self._group, self._states_lacking = group, least_for_interactions
+        self._means: list[np.ndarray] = []
         self._ends: list[np.ndarray] = []
+        self._pairs: list[np.ndarray] = []
         self._lengths: list[int] = []
 
     def __len__(self) -> int:
         return len(self._lengths)
 
-    def add_episode(self, estimates: Sequence[Estimate]) -> None:
-        self._sums.append(np.sum([each.values for each in estimates], axis=0))
-        self._ends.append(np.sum([(each.baseline, each.total) for each in estimates], axis=0))
-        self._lengths.append(len(estimates))
+    @property
+    def n_groups(self) -> int:
+        return math.ceil(len(self) / self._group)
+
+    def add_episode(self, estimates: Sequence[Estimate], length: int) -> None:
+        """:param length: how many states the episode has, for all of which the estimates stand"""
+        self._means.append(np.mean([each.values for each in estimates], axis=0))
+        self._ends.append(np.mean([(each.baseline, each.total) for each in estimates], axis=0))
+        if len(pairs := [each.interactions.values for each in estimates if each.interactions]) == len(
+            estimates
+        ):
+            self._pairs.append(np.mean(pairs, axis=0))
+        self._lengths.append(length)
+        self._states_lacking -= len(estimates)
 
     def fields(self, known_jump: Callable[[], np.ndarray]) -> dict[str, Any]:
         """:param known_jump: gives the size of a rare reward in each column, which these episodes may lack"""
         # A component that first appears in a later episode was 0 before.
-        width = self._sums[-1].shape[1]
-        sums = np.array([np.pad(each, ((0, 0), (0, width - each.shape[1]))) for each in self._sums])
-        lengths, count = np.array(self._lengths), len(self)
-        values = sums.sum(axis=0) / lengths.sum()
+        width = self._means[-1].shape[1]
+        means = np.array([np.pad(each, ((0, 0), (0, width - each.shape[1]))) for each in self._means])
+        values, dof = self._mean(means), self.n_groups - 1
         stderr = np.full_like(values, np.nan)
-        if count > 1:
-            # A jackknife, since the mean is a ratio when episodes differ in length.
-            without_one = (sums.sum(axis=0) - sums) / (lengths.sum() - lengths)[:, None, None]
-            spread = Spread.jackknife(without_one, 1 / count)
+        if dof:
+            spread = Spread.jackknife(self._without_each_group(means), 1 / len(self))
             stderr = spread.stderr(np.abs(values).max(axis=0))
             # Episodes that all agree say nothing of how far another may differ.
             stderr[stderr == 0] = np.nan
             if not np.isnan(stderr).all():
                 # The episodes already vary by half their range. A rare reward may reach further.
-                beyond = known_jump() - np.ptp(sums / lengths[:, None, None], axis=0) / 2
-                stderr = np.maximum(stderr, spread.least_stderr(beyond))
-        baseline, total = np.sum(self._ends, axis=0) / lengths.sum()
-        margin = stdtrit(count - 1, 0.975) * stderr[:, 0]
-        return _split_columns(values, stderr) | {"margin": margin, "baseline": baseline, "total": total}
+                stderr = np.maximum(stderr, spread.least_stderr(known_jump() - np.ptp(means, axis=0) / 2))
+        baseline, total = ends = self._mean(np.array(self._ends))
+        margin = stdtrit(dof, 0.975) * stderr[:, 0]
+        fields = _split_columns(values, stderr) | {"margin": margin, "baseline": baseline, "total": total}
+        if dof and len(self._pairs) == len(self) and self._states_lacking <= 0:
+            pairs, scale = np.array(self._pairs), np.abs([*ends, *values[:, 0]]).max()
+            found = from_jackknife(
+                self._mean(pairs), self._without_each_group(pairs), stderr[:, 0], dof, scale
+            )
+            fields |= _interaction_fields(found)
+        return fields
+
+    def _mean(self, by_episode: np.ndarray) -> np.ndarray:
+        return np.tensordot(self._lengths, by_episode, axes=1) / sum(self._lengths)
+
+    def _without_each_group(self, by_episode: np.ndarray) -> np.ndarray:
+        """For a jackknife, since the mean is a ratio when episodes differ in length."""
+        lengths, starts = np.array(self._lengths)[:, None, None], np.arange(0, len(self), self._group)
+        sums, counts = (np.add.reduceat(each, starts) for each in (by_episode * lengths, lengths))
+        return (sums.sum(axis=0) - sums) / (counts.sum() - counts)
+
+
+def _interaction_fields(pairs: Interactions) -> dict[str, np.ndarray]:
+    return {
+        "interactions": pairs.values,
+        "interaction_stderr": pairs.stderr,
+        "interaction_margin": pairs.margin,
+        "interaction_clear": pairs.is_clear,
+    }
 
 
 def _split_columns(values: np.ndarray, stderr: np.ndarray) -> dict[str, Any]:

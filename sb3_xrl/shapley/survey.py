@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import functools
+from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
@@ -35,29 +36,45 @@ class Survey:
         self._team, self._options, self._declared = team, copy.deepcopy(options), declared
         self._jumps: dict[tuple[int, tuple[str, ...]], np.ndarray] = {}
         self._is_one_team, self._n_jobs = False, n_jobs
+        # The simulator steps behind each answer, and the answers that the present call has asked for.
+        self._steps: Counter[Any] = Counter()
+        self.asked: set[Any] = set()
+
+    @property
+    def n_steps(self) -> int:
+        """The simulator steps behind the answers that were asked for, whichever call played them."""
+        return sum(self._steps[question] for question in self.asked)
 
     @property
     def has_played(self) -> bool:
         return bool(self._jumps) or self._is_one_team
 
     def jump_sizes(
-        self, engine: RolloutEngine, method: RestoreMethod, budget: int, components: tuple[str, ...]
+        self, engine: RolloutEngine, method: RestoreMethod, most: int, components: tuple[str, ...]
     ) -> np.ndarray:
-        """The size of the team's rare rewards, such as a catch: in all, and then in each component."""
+        """The size of the team's rare rewards, such as a catch: in all, and then in each component.
+
+        :param most: episodes to play
+        """
         # Without a list of them, other episodes may pay other components. Each then gets the size of the whole.
-        key = min(budget, _EPISODES_FOR_JUMPS), components if components == self._declared else ()
+        key = min(most, _EPISODES_FOR_JUMPS), components if components == self._declared else ()
+        self.asked.add(key)
         if key not in self._jumps:
+            self._steps[key] = 0
             moments = Moments()
             for rewards in self._episodes(engine, method, *key):
                 moments.add(self._team.earn(rewards))
+                self._steps[key] += len(rewards)
             self._jumps[key] = moments.jump if moments.count else np.zeros(1)
         return self._jumps[key]
 
     def check_sides(self, engine: RolloutEngine, method: RestoreMethod) -> None:
         """Raise if all agents were assumed to be one team, and one's gains are another's losses."""
+        self.asked.add("sides")
         if self._is_one_team or not self._team.is_assumed:
             return
-        episodes = self._episodes(engine, method, _EPISODES_FOR_SIDES, ())
+        episodes = list(self._episodes(engine, method, _EPISODES_FOR_SIDES, ()))
+        self._steps["sides"] = sum(map(len, episodes))
         if pair := opposed_pair([rewards[..., 0] for rewards in episodes]):
             one, other = (self._team.ids[agent] for agent in pair)
             raise ValueError(

@@ -10,11 +10,12 @@ from gymnasium import spaces
 from pettingzoo import AECEnv
 
 from sb3_xrl.presets import preset_for
+from sb3_xrl.rewind.rng import GlobalRngs
 from sb3_xrl.rewind.simulation import Simulation
 from sb3_xrl.rewind.snapshots import with_totals
-from sb3_xrl.rollouts.actors import BatchActor, ModelActor, Turn, make_policies
+from sb3_xrl.rollouts.actors import BatchActor, Memory, ModelActor, Turn, make_policies
 from sb3_xrl.rollouts.intervention import Intervention
-from sb3_xrl.rollouts.lanes import Move, actions_by_lane
+from sb3_xrl.rollouts.lanes import Move, SeparateLanes, actions_by_lane
 from sb3_xrl.shapley.absence import Fixed, SilentNoOp, SwitchedOff, Teammate, make_absences
 from sb3_xrl.shapley.direct import play_directly
 from sb3_xrl.utils.wrappers import layer_with
@@ -25,6 +26,9 @@ class Team(Intervention):
 
     See :class:`~sb3_xrl.shapley.ShapleyExplainer` for the arguments.
     """
+
+    # If set, players are left out only for this many steps of a rollout.
+    hold: int | None = None
 
     def __init__(
         self,
@@ -92,33 +96,62 @@ class Team(Intervention):
         ]
         return [self.reward, *(getattr(a, "function", None) or getattr(a, "policy", None) for a in actors)]
 
+    @property
+    def has_switch(self) -> bool:
+        """Whether any player is left out by the environment's ``set_absent``."""
+        return bool(self._has_switch.any())
+
+    def remember(self, simulation: Simulation, memory: Memory, global_rngs: GlobalRngs) -> None:
+        """Show the policies that have a memory the simulation's present observations."""
+        if memory:
+            lanes = SeparateLanes([simulation], global_rngs, [None])
+            turn = Turn(lanes, 0, np.zeros(1, dtype=int), memory, np.zeros(1, dtype=bool), global_rngs)
+            self._keep_watching(turn, lanes.due())
+
+    def _keep_watching(self, turn: Turn, idle: np.ndarray) -> None:
+        self.ask_policies(turn, idle & np.isin(np.arange(len(self.ids)), list(turn.memory)))
+
     def present(self, coalitions: np.ndarray) -> np.ndarray:
         """(coalitions, agents): who follows its policy. Agents that belong to no player always do."""
         return ~(~coalitions @ self._membership)
 
     def watched(self, variants: np.ndarray) -> list[set[int] | None]:
+        if self.hold is not None:
+            return super().watched(variants)
         return [set(np.flatnonzero(row).tolist()) for row in self.present(variants) | self._always_watched]
 
     def switched_off(self, variants: np.ndarray) -> np.ndarray:
         return self._has_switch & ~self.present(variants)
 
     def begin(self, variants: np.ndarray, simulations: Sequence[Simulation]) -> Callable[[Turn], list[Move]]:
-        for simulation, off in zip(simulations, self.switched_off(variants), strict=False):
+        self._switch(simulations, self.switched_off(variants))
+        present = self.present(variants)
+        latest: list[dict[int, Any]] = [{} for _ in variants]
+
+        def act(turn: Turn) -> list[Move]:
+            if turn.step == self.hold:
+                present[:] = True
+                self._switch(simulations, ~present)
+            elif self.hold is not None and turn.memory:  # they will act again
+                self._keep_watching(turn, turn.lanes.due() & ~present)
+            return self._act(turn, present, latest)
+
+        return act
+
+    def _switch(self, simulations: Sequence[Simulation], switched_off: np.ndarray) -> None:
+        for simulation, off in zip(simulations, switched_off, strict=False):
             for speaker in self._speakers:  # an environment's own set_state knows nothing of this
                 speaker.set_silent(simulation.env, False)
-            if self._has_switch.any():
+            if self.has_switch:
                 layer_with(simulation.env, "set_absent").set_absent(
                     [self.ids[a] for a in np.flatnonzero(off)]
                 )
-        present = self.present(variants)
-        latest: list[dict[int, Any]] = [{} for _ in variants]
-        return lambda turn: self._act(turn, present, latest)
 
     def score(self, rewards: np.ndarray, step: int) -> np.ndarray:
         return np.column_stack([self.earn(rewards), self.gap(rewards[..., 0])])
 
     def play_batch(self, batch: Any, variants: np.ndarray, steps: Iterable[int], n_components: int) -> Any:
-        if self._idle is None:
+        if self._idle is None or self.hold is not None:
             return None
         parts, n_steps = play_directly(self, self.ids, self._idle, batch, self.present(variants), steps)
         return self.score(with_totals(parts, n_components), 0), n_steps

@@ -20,7 +20,7 @@ def layers(env: Any) -> list[Any]:
     if isinstance(env, gym.Env):
         return [env, *layers(env.env)] if isinstance(env, gym.Wrapper) else [env]
     inner = vars(env).get("env", vars(env).get("aec_env")) if isinstance(env, ENVIRONMENTS) else None
-    return [env, *layers(inner)] if isinstance(inner, AECEnv | ParallelEnv) else [env]
+    return [env, *layers(inner)] if isinstance(inner, ENVIRONMENTS) else [env]
 
 
 def layer_with(env: Any, *methods: str) -> Any:

@@ -48,9 +48,10 @@ def models(command):
         (f"train --env {__name__}:mines", "return one environment"),
         ("train --env tests.worlds:mine --seed 0 --set seed=1", "--seed would have no effect"),
         ("train --env tests.worlds:mine --set gama=1", "gama"),
-        (f"train --team {TEAM} --weight a=1 --action-name b", "--weight and --action-name would have no"),
+        (f"train --team {TEAM} --action-name b", "--action-name would have no"),
+        (f"train --team {TEAM} --weight a=1", "--weight would have no"),
         (f"train --team {TEAM} --component a=b --remainder c", "--component and --remainder would have no"),
-        ("train --team --env tests.worlds:Mine", "not a PettingZoo environment"),
+        ("train --team --env tests.worlds:Mine", "is no team"),
         (f"credit agent_0=mine *=bars {TEAM}", "agent_0=mine would have no effect"),
     ],
 )

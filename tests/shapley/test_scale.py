@@ -122,7 +122,7 @@ class Stopper:
         roll_out = RolloutEngine.roll_out
 
         def counted(engine, unit, log=None):
-            if log is not None:  # the survey's
+            if log is not None or len(unit.seeds) == 4:  # the survey's, or the trial of the costs
                 return roll_out(engine, unit, log)
             self.count += 1
             if self.count == self.stop_at:
