@@ -74,7 +74,7 @@ def test_the_key_state_is_the_point_of_no_return(needed, noise):
         assert needed <= clip.what_if.hold <= (40 if needed > 4 else needed)
         assert clip.what_if.total_difference[1] == pytest.approx(-10 * 0.8 ** (39 - clip.step), abs=1e-3)
         assert set(clip.risk.values()) == {1}
-        assert clip.failure.risk_futures == dict.fromkeys(clip.risk, 0)
+        assert [clip.failure.risk_futures[step] > 0 for step in clip.risk] == [bool(noise)] * len(clip.risk)
         assert clip.first_step + len(clip.step_labels) == 40
 
 

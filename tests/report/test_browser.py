@@ -254,7 +254,7 @@ def test_paper_has_every_clip_with_its_key_frame_and_the_tables_in_light_colours
     page.emulate_media(color_scheme="light")
     text = printed(page.pdf())
     assert all(part in text for part in ("Episode 0, step 12", "Episode 1, step 12", "Futures", "seed=123"))
-    assert text.count("expected discounted return") == 2
+    assert text.count("expected difference in return") == 2
     expect(page.locator("table:visible")).to_have_count(0)
 
 
