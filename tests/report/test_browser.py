@@ -54,7 +54,9 @@ def program(*names):
 def chromium():
     path = program("chromium", "chromium-browser", "google-chrome")
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=path, args=["--disable-background-networking"])
+        yield playwright.chromium.launch(
+            executable_path=path, args=["--disable-background-networking", "--disable-gpu"]
+        )
 
 
 @contextlib.contextmanager
@@ -357,11 +359,13 @@ def test_on_a_phone_nothing_overflows_and_bars_keep_their_room(crowded):
 
 
 def test_firefox_draws_plays_and_prints(report, tmp_path):
-    offline = {"network.dns.disabled": True, "dom.ipc.processPrelaunch.enabled": False}
+    prefs = {
+        "network.dns.disabled": True,
+        "dom.ipc.processPrelaunch.enabled": False,
+        "fission.autostart": False,
+    }
     path, log = program("firefox-esr", "firefox"), str(tmp_path / "gecko.log")
-    firefox = Marionette(
-        bin=path, port=0, headless=True, gecko_log=log, workspace=str(tmp_path), prefs=offline
-    )
+    firefox = Marionette(bin=path, port=0, headless=True, gecko_log=log, workspace=str(tmp_path), prefs=prefs)
     try:
         firefox.start_session()
         firefox.navigate(report.as_uri())
@@ -403,7 +407,7 @@ def notebook(tmp_path):
     folders = {f"JUPYTER_{name}_DIR": str(tmp_path / name) for name in ("CONFIG", "DATA", "RUNTIME")}
     options = (
         "--no-browser --allow-root --ip=127.0.0.1 --port=0 --LabApp.news_url=None --LabApp.extension_manager=readonly "
-        "--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate"
+        "--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate --expose-app-in-browser"
     )
     environment = os.environ | folders | {"IPYTHONDIR": str(tmp_path)}
     with subprocess.Popen(
@@ -424,8 +428,14 @@ def notebook(tmp_path):
 def test_in_jupyterlab_a_section_link_scrolls_and_a_result_shows_its_sentence(chromium, notebook):
     with contextlib.closing(chromium.new_page(viewport={"width": 900, "height": 700})) as page:
         page.goto(notebook)
-        page.locator('.jp-Notebook-ExecutionIndicator[data-status="idle"]').wait_for()
-        page.locator(".jp-Cell .cm-content").first.press("Control+Enter")
+        # A cell that is run before the kernel has connected is dropped.
+        kernel = "window.jupyterapp?.shell.currentWidget?.sessionContext?.session?.kernel"
+        page.wait_for_function(
+            f"() => {kernel}?.connectionStatus == 'connected' && {kernel}.status == 'idle'", polling=100
+        )
+        page.evaluate(
+            "jupyterapp.restored.then(() => jupyterapp.commands.execute('notebook:run-all-cells')).then(() => {})"
+        )
         frame = page.frame_locator('iframe[title="sb3_xrl"]')
         frame.locator("nav").get_by_text("How it does").click()
         expect(frame.locator("#outcomes h2")).to_be_in_viewport()
