@@ -1,6 +1,9 @@
 // Charts are drawn as they come near the screen, and again whenever what they would show has changed.
 const nearCharts = new Set(), figures = new Map(), lastDrawn = new Map();
+// On a touch screen, dragging has to scroll the page, and the toolbar would always show.
+const isTouch = matchMedia("(hover: none)").matches;
 const CONFIG = {
+  displayModeBar: !isTouch && "hover",
   displaylogo: false,
   showSendToCloud: false,
   showTips: false,
@@ -15,8 +18,7 @@ function draw(chart) {
   if (!figures.has(chart)) figures.set(chart, JSON.parse(chart.nextElementSibling.textContent));
   const { data, layout } = resolved(figures.get(chart), chart);
   Object.assign(layout, { width, height, template: resolved(TEMPLATE, chart), uirevision: "keep the zoom" });
-  // On a touch screen, dragging has to scroll the page.
-  if (matchMedia("(pointer: coarse)").matches) layout.dragmode = false;
+  if (isTouch) layout.dragmode = false;
   const drawn = JSON.stringify([data, layout]), before = lastDrawn.get(chart);
   if (drawn === before) return;
   lastDrawn.set(chart, drawn);
