@@ -32,7 +32,9 @@ from sb3_xrl.report.charts.parts import (
 from sb3_xrl.results.wording import number, numbers_apart, with_margin
 
 MOST_ROWS, _MOST_UNPAGED, _MOST_PARTS, _MOST_DOTS = 10, 16, 8, 1_000
-_ROW, _NARROW_ROW, _AXIS, _LETTERS, _FAINT = 31, 42, 48, 22, 0.3
+# In pixels.
+_ROW, _TALL_ROW, _NARROW_ROW, _AXIS = 30, 38, 42, 48
+_LETTERS, _FAINT = 22, 0.3
 
 
 class Bar(NamedTuple):
@@ -99,7 +101,8 @@ def bar_chart(
     starts = range(0, count, size or 1)
     pages = over(Varying("page", starts or [0]), lambda start: over(bars, lambda rows: figure(rows, start)))
     wide, narrow = legend_heights(label for label, *_ in stack)
-    chart = Chart(name, pages, _AXIS + wide + _ROW * size, _AXIS + narrow + _NARROW_ROW * size)
+    height = _TALL_ROW if any(len(bar.name) > _LETTERS for rows in variants for bar in rows) else _ROW
+    chart = Chart(name, pages, _AXIS + wide + height * size, _AXIS + narrow + _NARROW_ROW * size)
     options = [f"{start + 1} to {min(start + size, count)} of {count:,}" for start in starts]
     return [chart, Select("page", "Rows", options)] if len(options) > 1 else [chart]
 
