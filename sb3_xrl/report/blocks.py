@@ -184,6 +184,7 @@ class Fold(Block):
 
 @dataclass(frozen=True)
 class Tab:
+    title: str
     label: str
     thumbnail: str | None
     blocks: Blocks

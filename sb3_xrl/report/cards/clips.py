@@ -49,9 +49,7 @@ def _view(result: Summary | Clip, shared: Shared) -> View:
         pictures[None] = beliefs.values_pane([first.decomposition], 0, shared)
     scene = None
     if first.frames is not None:
-        scene = Picture(
-            media.picture_uri(first.frames[first.key_frame]), f"{_place(first)}: {first.action_name}"
-        )
+        scene = Picture(media.picture_uri(first.frames[first.key_frame]), _caption(first))
     return View(
         [*blocks, Tabs([_tab(clip, shared, getattr(result, "measure", None)) for clip in clips])],
         pictures,
@@ -78,6 +76,12 @@ def _place(clip: Clip) -> str:
     return f"E{clip.place[1:]}, step {clip.step}"
 
 
+def _caption(clip: Clip) -> str:
+    if clip.failure and clip.failure.rescue:
+        return f"The last chance that was found to save {clip.place}, at step {clip.step}"
+    return f"At step {clip.step} of {clip.place}, it takes {clip.action_name}"
+
+
 def _tab(clip: Clip, shared: Shared, measure: str | None) -> Tab:
     contrasts, why = measured.contrasts_of(clip), clip.step_decompositions
     values = why_not = None
@@ -93,9 +97,7 @@ def _tab(clip: Clip, shared: Shared, measure: str | None) -> Tab:
     inputs = attribution.state_panes(clip.attribution, shared, f" {at}") if clip.attribution else []
     # What follows the video stands beside it, and each belief next to what was measured of it.
     reasons: Blocks = [Column([effect, why_not]), futures] if futures else [effect, why_not]
-    beside = list(filter(None, [_risk_pane(clip), values]))
-    if inputs and not beside:
-        beside.append(inputs.pop(0))
+    beside = [_risk_pane(clip), inputs.pop(0) if inputs and not values else values]
     key = clip.decomposition
     blocks: Blocks = [
         Text(clip.failure.told(clip.step)) if clip.failure else None,
@@ -105,7 +107,12 @@ def _tab(clip: Clip, shared: Shared, measure: str | None) -> Tab:
         beliefs.values_table("What it expects in the key state, in numbers", key) if key else None,
     ]
     thumbnail = None if clip.frames is None else media.thumbnail_uri(clip.frames[clip.key_frame])
-    return Tab(clip.failure.verdict if clip.failure else clip.agent or clip.action_name, thumbnail, blocks)
+    return Tab(
+        f"Episode {clip.episode}",
+        clip.failure.verdict if clip.failure else clip.agent or clip.action_name,
+        thumbnail,
+        blocks,
+    )
 
 
 def _steps(clip: Clip) -> range:

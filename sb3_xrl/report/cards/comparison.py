@@ -26,9 +26,9 @@ def _view(change: Comparison, shared: Shared) -> View:
     ]
     blocks: Blocks
     if change.others:
-        choice = Select("pair", "Agent", [pair.names[1] for pair in pairs], best)
+        choice = Select("pair", "Show", [pair.names[1] for pair in pairs], best)
         picture = returns
-        blocks = [Row([returns, Pane(f'Each less "{first}"', [choice, sentences, *chart], "measured")])]
+        blocks = [Row([returns, Pane(f'Each one less "{first}"', [choice, sentences, *chart], "measured")])]
     else:
         difference = Pane(f'"{change.names[1]}" less "{first}"', chart, "measured")
         picture = difference if change.components[1:] else returns
@@ -66,7 +66,7 @@ CHANGE = _card(
 SIMPLE_POLICIES = _card(
     id="simple-policies",
     heading="Against simple policies",
-    lead="Policies that take no training played the same seeds as the agent.",
+    lead="Simple policies, such as acting at random, played the same seeds as the agent.",
     accepts=functools.partial(_is_against, "simple policies"),
 )
 OTHER_ACTIONS = _card(

@@ -64,7 +64,12 @@ def _tab(clip: TeamClip, shared: Shared) -> Tab:
         # Percentages of a stake that may be 0 would mean nothing.
         credit_table(clip.credit, has_shares=clip.is_clear),
     ]
-    return Tab(f"{with_margin(clip.stake, clip.stake_margin)} at stake", thumbnail, blocks)
+    return Tab(
+        f"Seed {clip.seed}, step {clip.step}",
+        f"{with_margin(clip.stake, clip.stake_margin)} at stake",
+        thumbnail,
+        blocks,
+    )
 
 
 CARD = Card(
