@@ -25,6 +25,11 @@ class Shown(NamedTuple):
     agent: str
     view: View
 
+    @property
+    def whose(self) -> str:
+        """What goes before anything of it that stands elsewhere."""
+        return f"{self.agent}: " if self.agent else ""
+
 
 class Section(NamedTuple):
     card: Card
@@ -101,16 +106,26 @@ def contents_of(results: Results) -> Contents:
     between = [Verdict(shown.view.verdict, evidence=shown) for shown in everything if shown.view.verdict]
     verdicts = [verdict for agent in agents if (verdict := agent.verdict)] + between
     # Pictures come from the evidence of what is said first.
-    offers: list[tuple[Shown, str | None]] = [(shown, None) for *_, shown in between if shown]
-    offers += [(each.evidence, each.finding.subject) for each in findings]
-    picture, scene = _pictures(offers + [(shown, None) for shown in everything])
+    alarms = [each for each in findings if each.finding.is_alarm]
+    picture, scene = _pictures(
+        [
+            *alarms,
+            *((None, shown) for *_, shown in between if shown),
+            *findings,
+            *((None, shown) for shown in everything),
+        ]
+    )
     if findings and not verdicts:
         first, evidence = findings.pop(0)
         verdicts = [Verdict(str(first) if has_several_agents else first.text, evidence=evidence)]
     count = min(max(sum(each.finding.is_alarm for each in findings), _FEW), _MOST)
     return Contents(
         verdicts=verdicts,
-        figures=[figure for shown in everything for figure in shown.view.figures],
+        figures=[
+            figure._replace(name=shown.whose + figure.name)
+            for shown in everything
+            for figure in shown.view.figures
+        ],
         first_findings=findings[:count],
         more_findings=findings[count:],
         notes=[
@@ -126,12 +141,13 @@ def contents_of(results: Results) -> Contents:
     )
 
 
-def _pictures(offers: list[tuple[Shown, str | None]]) -> tuple[Pane | None, Picture | None]:
-    """The first chart and the first scene that these cards have for these subjects."""
+def _pictures(offers: list[tuple[Finding | None, Shown]]) -> tuple[Pane | None, Picture | None]:
+    """The first chart and the first scene that these cards have for these findings."""
     picture = scene = None
-    for shown, subject in reversed(offers):
-        view, whose = shown.view, f"{shown.agent}: " * bool(shown.agent)
-        if pane := view.pictures.get(subject) or view.pictures.get(None):
+    for finding, shown in reversed(offers):
+        view, whose = shown.view, shown.whose
+        keys = (finding.kind, finding.subject, None) if finding else (None,)
+        if pane := next(filter(None, map(view.pictures.get, keys)), None):
             picture = dataclasses.replace(pane, title=whose + pane.title)
         if view.scene:
             scene = dataclasses.replace(view.scene, caption=whose + view.scene.caption)

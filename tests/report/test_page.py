@@ -20,6 +20,7 @@ from sb3_xrl.report.cards import CARDS
 from sb3_xrl.report.cards.card import Card, View
 from sb3_xrl.results import Finding, Result
 from sb3_xrl.results.wording import number, numbers_apart, with_margin
+from sb3_xrl.utils.palette import COLOURS
 from tests import samples
 from tests.samples import MARKUP
 
@@ -146,7 +147,19 @@ def test_only_clear_pairs_are_solid_and_only_a_clear_stake_has_percentages():
         True,
         False,
     ]
-    assert [">Share<" in tab for tab in page.split('class="tab"')[1:]] == [True, False]
+    assert [">Share, in %<" in tab for tab in page.split('class="tab"')[1:]] == [True, False]
+
+
+def test_a_second_teams_players_get_no_colours_that_its_video_lacks():
+    first, second = (
+        samples.paired_credit(),
+        dataclasses.replace(samples.paired_credit(), players="abc", agents="abc"),
+    )
+    colours = [
+        figure(markup(each), "credit")["data"][0]["marker"]["color"] for each in (second, [first, second])
+    ]
+    assert sorted(colours[0]) == sorted(COLOURS[:3])
+    assert colours[1] == [{"css": "neutral"}] * 3
 
 
 def test_a_summary_without_frames_shows_the_state():

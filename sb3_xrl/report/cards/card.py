@@ -29,7 +29,7 @@ class Figure(NamedTuple):
 class View:
     """A result on the page, and what it offers for the first screen.
 
-    :param pictures: a small chart by the subject of the finding that it illustrates; under None, for any other
+    :param pictures: a small chart by the kind or subject of the finding that it shows; under None, for any other
     :param scene: a frame of the environment
     :param verdict: what no finding can say, as it is about several agents
     :param label: what tells the card from others in its section

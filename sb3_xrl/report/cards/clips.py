@@ -242,7 +242,7 @@ _card = functools.partial(Card, view=_view, parts=_outcomes)
 FAILURES = _card(
     id="failures",
     heading="Where it went wrong",
-    lead="In each bad episode, the simulator searched for the last step at which another action would have saved it.",
+    lead="Bad episodes, each with the last step at which another action would have saved it, if one was found.",
     accepts=lambda result: _section(result) == "failures",
 )
 MOMENTS = _card(

@@ -31,36 +31,35 @@ from sb3_xrl.utils.palette import COLOURS
 
 _IN_PICTURE, _MOST_PAIRS = 6, 100
 _AXIS = "Shapley value, in the team's return"
+# By scope: of the card, and of its bars.
+_TITLES = {
+    "global": ("Over many episodes", "Credit overall"),
+    "state": ("In one state", "Credit in this state"),
+    "episode": ("Along one episode", "Credit from this step on"),
+}
 
 
 def _view(credit: ShapleyValues, shared: Shared) -> View:
-    paints, is_episode = player_paints(credit, shared), credit.scope == "episode"
-    bars, caveat = _bars(credit, paints), about_unknown_errors(credit)
-    title = {"global": "Credit overall", "state": "Credit in this state"}.get(
-        credit.scope, "Credit from this step on"
-    )
-    values, parts, pairs = (
+    paints, caveat = player_paints(credit, shared), about_unknown_errors(credit)
+    label, title = _TITLES[credit.scope]
+    panes: Blocks = [
         credit_pane(credit, shared, title),
-        _components_pane(credit, bars, shared),
+        _components_pane(credit, _bars(credit, paints), shared),
         pairs_pane(credit, shared),
-    )
-    panes: Blocks = [values, parts, pairs]
-    if is_episode:
+    ]
+    if credit.scope == "episode":
         panes = [Column([_stage(credit), _course_pane(credit, paints, shared)]), Column(panes)]
+        title = f"Credit from step {_steps(credit)[0]} of one episode"
     blocks = [
         Text(_about_method(credit)),
         bool(caveat) and Text(caveat, "note"),
         Row(panes),
         credit_table(credit),
     ]
-    picture = credit_pane(credit, shared, "Credit in one episode" if is_episode else title, is_picture=True)
-    scene = (
-        None if credit.frames is None else Picture(media.picture_uri(credit.frames[0]), "The team, at step 0")
-    )
-    label = {"global": "Over many episodes", "state": "In one state", "episode": "Along one episode"}[
-        credit.scope
-    ]
-    return View(blocks, {None: picture}, scene, label=label)
+    scene = None
+    if credit.frames is not None:
+        scene = Picture(media.picture_uri(credit.frames[0]), "The team, at step 0")
+    return View(blocks, {None: credit_pane(credit, shared, title, is_picture=True)}, scene, label=label)
 
 
 def credit_pane(credit: ShapleyValues, shared: Shared, title: str, is_picture: bool = False) -> Pane:
@@ -73,11 +72,14 @@ def credit_pane(credit: ShapleyValues, shared: Shared, title: str, is_picture: b
 
 def player_paints(credit: ShapleyValues, shared: Shared) -> dict[str, Paint]:
     """An environment draws its agents in the palette's order, so they take their colours in that order."""
-    agents, names = credit.agents, list(map(str, credit.players))
-    # Where colours repeat, or the order is unknown, a colour would point at the wrong agent in a video.
-    if not 0 < len(agents) <= len(COLOURS):
+    names, agents = (
+        list(map(str, credit.players)),
+        credit.agents if len(credit.agents) <= len(COLOURS) else (),
+    )
+    drawn = tuple(paint.colour for paint in shared.paints(agents, "player").values())
+    # A colour would point at the wrong agent if the order is unknown, colours repeat or another team has them.
+    if not agents or drawn != COLOURS[: len(agents)]:
         return dict.fromkeys(names, NEUTRAL)
-    shared.paints(agents, "player")
     return shared.paints(names, "player")
 
 
@@ -146,10 +148,8 @@ def _components_pane(credit: ShapleyValues, bars: list[list[Bar]], shared: Share
         [bar._replace(parts=own, part_margins=error) for bar, own, error in zip(*step, strict=True)]
         for step in zip(bars, parts.tolist(), margins.tolist(), strict=True)
     ]
-    scale, paints = (
-        shared.scale(f"{credit.scope} credit by component", credit.components),
-        shared.paints(credit.components),
-    )
+    scale = shared.scale(f"{credit.scope} credit by component", credit.components)
+    paints = shared.paints(credit.components)
     chart = bar_chart("credit by component", Varying("step", _ranked(credit, rows)), scale, _AXIS, paints)
     return Pane("Credit by reward component", [*chart, Text(STACK_HINT, "hint")], "measured")
 
@@ -233,26 +233,21 @@ def _course_pane(credit: ShapleyValues, paints: Mapping[str, Paint], shared: Sha
         height=210,
         has_gaps=_has_gaps(credit),
     )
-    hint = f"{'Upright lines' if _has_gaps(credit) else 'Bands'} are 95% intervals. " * bool(
-        (margins > 0).any()
-    ) + "Only the dots were measured. " * _has_gaps(credit)
-    return Pane(
-        "Credit along the episode",
-        [*blocks, chart, Text(f"{hint}Click to go to a step.", "hint")],
-        "measured",
-    )
+    hint = "Click to go to a step."
+    if (margins > 0).any():
+        hint = f"{'Upright lines' if _has_gaps(credit) else 'Bands'} are 95% intervals. {hint}"
+    if _has_gaps(credit):
+        hint = f"Only the dots were measured. {hint}"
+    return Pane("Credit along the episode", [*blocks, chart, Text(hint, "hint")], "measured")
 
 
 def credit_table(credit: ShapleyValues, has_shares: bool = True) -> Table:
     """Of an episode, for its first explained step."""
-    values, margins, shares = (
-        np.atleast_2d(credit.values)[0],
-        _margins(credit)[0],
-        np.atleast_2d(credit.normalized)[0],
-    )
+    values, margins = np.atleast_2d(credit.values)[0], _margins(credit)[0]
     columns = {"Shapley value": list(map(with_margin, values, margins))}
     if has_shares:
-        columns["Share"] = [f"{share:.0%}" for share in shares]
+        percent = 100 / (np.abs(values).sum() or 1)
+        columns["Share, in %"] = list(map(with_margin, percent * values, percent * margins))
     parts = []
     if credit.component_values is not None:
         errors = _component_margins(credit)
