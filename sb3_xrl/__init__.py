@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from sb3_xrl.callbacks import ComponentLogger, HighlightsCallback
     from sb3_xrl.counterfactuals import what_if
     from sb3_xrl.decomposition import RDDQN, ActionCritic, DecomposedCritic, check_decomposition, decompose
-    from sb3_xrl.diagnosis import compare
+    from sb3_xrl.diagnosis import compare, diagnose
     from sb3_xrl.highlights import HighlightsRecorder, summarize
     from sb3_xrl.marl import train_team
     from sb3_xrl.marl.sqddpg import SQDDPG
@@ -22,7 +22,9 @@ if TYPE_CHECKING:
         Contrast,
         Counterfactual,
         Decomposition,
+        Diagnosis,
         Faithfulness,
+        Finding,
         Outcomes,
         ShapleyValues,
         Summary,
@@ -41,7 +43,7 @@ _NAMES_BY_MODULE = {
     "callbacks": ("ComponentLogger", "HighlightsCallback"),
     "counterfactuals": ("what_if",),
     "decomposition": ("RDDQN", "ActionCritic", "DecomposedCritic", "check_decomposition", "decompose"),
-    "diagnosis": ("compare",),
+    "diagnosis": ("compare", "diagnose"),
     "highlights": ("HighlightsRecorder", "summarize"),
     "marl": ("train_team",),
     "marl.sqddpg": ("SQDDPG",),
@@ -54,7 +56,9 @@ _NAMES_BY_MODULE = {
         "Contrast",
         "Counterfactual",
         "Decomposition",
+        "Diagnosis",
         "Faithfulness",
+        "Finding",
         "Outcomes",
         "ShapleyValues",
         "Summary",
@@ -80,7 +84,9 @@ __all__ = [
     "Counterfactual",
     "DecomposedCritic",
     "Decomposition",
+    "Diagnosis",
     "Faithfulness",
+    "Finding",
     "HighlightsCallback",
     "HighlightsRecorder",
     "Outcomes",
@@ -96,6 +102,7 @@ __all__ = [
     "check_decomposition",
     "compare",
     "decompose",
+    "diagnose",
     "evaluate",
     "load",
     "load_model",

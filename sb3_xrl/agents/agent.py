@@ -128,6 +128,14 @@ class Agent:
         # Whether outputs must be predict's to the last bit, as they must in an episode.
         self.to_the_bit = True
 
+    @property
+    def can_sample(self) -> bool:
+        """Whether noise may change its actions."""
+        if self.has_own_rule or self.q_network is not None:
+            return not self.has_own_rule and getattr(self.model, "exploration_rate", 0) > 0
+        actor = getattr(self.policy, "actor", None)
+        return hasattr(self.policy, "get_distribution") or hasattr(actor, "get_action_dist_params")
+
     def acts_alike_in_a_batch(self, deterministic: bool) -> bool:
         """Whether, with ``row_by_row``, a batch's actions are those of its rows alone."""
         return not self._is_continuous or (deterministic and self._mlp is not None and not self.has_own_rule)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import zlib
 from typing import Any, Protocol, cast
 
 import numpy as np
@@ -33,6 +34,13 @@ class Critic(Protocol):
 
     def values_of(self, observations: Any, memory: Any, actions: np.ndarray) -> np.ndarray:
         """(batch, n, components), for (batch, n, ...) actions."""
+
+
+def settings_of(critic: Any) -> dict[str, Any]:
+    """What its bars and their check record. The last layer's checksum tells them from another network's."""
+    parameters = list(getattr(critic.policy, "q_net", critic.policy).parameters())[-2:]
+    checksum = zlib.crc32(b"".join(each.numpy(force=True).tobytes() for each in parameters))
+    return {"gamma": critic.gamma, "network": f"{checksum:08x}"}
 
 
 def critic_in(model: Any) -> Critic | None:

@@ -126,7 +126,7 @@ class Attributor:
         self._model, self._agent, self._critic, self._playing = model, Agent(model), critic_in(model), playing
         self._inputs, venv = checked_inputs(model, env), lean(unwrap(vectorized(env))[0])
         self._own_space = venv.observation_space
-        self._space = ActionSpace(venv.action_space, names_for_actions(venv, self._critic))
+        self.space = ActionSpace(venv.action_space, names_for_actions(venv, self._critic))
         self.features = Features(venv, self._inputs, self._agent.policy, features, patch_size)
 
     def seen(self, observations: Any, name: str) -> Any:
@@ -168,7 +168,7 @@ class Attributor:
                 )
             memory[:, :2] = np.transpose(state, (2, 0, 1, 3))
         if masks is not None:
-            masks, width = np.atleast_2d(masks).astype(bool), len(self._space.choices)
+            masks, width = np.atleast_2d(masks).astype(bool), len(self.space.choices)
             if masks.shape != (count, width):
                 raise ValueError(f"action_masks must have the shape {count, width}; got {masks.shape}.")
         return States(seen, memory, masks)
@@ -176,7 +176,7 @@ class Attributor:
     def in_states(
         self, states: States, background: Any, n_samples: int | None, calls: int = _CALLS
     ) -> Attribution:
-        explainer = InputExplainer(self._agent, self._critic, self._space, self.features, background)
+        explainer = InputExplainer(self._agent, self._critic, self.space, self.features, background)
         n_pairs, playing = explainer.pairs_for(calls) if n_samples is None else n_samples // 2, self._playing
         with progress(
             playing.progress_bar,

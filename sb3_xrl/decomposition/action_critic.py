@@ -13,6 +13,7 @@ from stable_baselines3.common.base_class import BaseAlgorithm
 from sb3_xrl.agents.actions import ActionSpace
 from sb3_xrl.agents.agent import Agent, Observations, evaluating, load_to_act
 from sb3_xrl.agents.alternatives import alternatives_in, moves_in
+from sb3_xrl.agents.critics import settings_of
 from sb3_xrl.agents.episodes import EpisodeRunner
 from sb3_xrl.agents.saving import SavesModelWhole
 from sb3_xrl.decomposition import action_fitting
@@ -126,7 +127,7 @@ class ActionCritic(SavesModelWhole):
                 components=self.components,
                 action_names=(OWN_ACTION, *(each.name for each in given)),
                 action=np.zeros(len(own), int),
-                settings={"gamma": self.gamma},
+                settings=settings_of(self),
             )
         return why if self._agent.policy.is_vectorized_observation(observation) else why[0]
 
@@ -146,7 +147,7 @@ class ActionCritic(SavesModelWhole):
             available=(moves != 0) | (np.arange(moves.shape[1]) == 0),
             moves=moves,
             dimensions=tuple(np.compress(space.high > space.low, space.dimensions).tolist()),
-            settings={"gamma": self.gamma},
+            settings=settings_of(self),
         )
 
     def values_of(self, observations: Observations, memory: Any, actions: np.ndarray) -> np.ndarray:

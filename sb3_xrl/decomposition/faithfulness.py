@@ -11,7 +11,7 @@ import gymnasium as gym
 import numpy as np
 from stable_baselines3.common.vec_env import VecEnv
 
-from sb3_xrl.agents.critics import critic_in
+from sb3_xrl.agents.critics import critic_in, settings_of
 from sb3_xrl.agents.episodes import open_runner
 from sb3_xrl.agents.preset_components import with_preset_components
 from sb3_xrl.decomposition import calibration
@@ -86,7 +86,7 @@ def check_decomposition(
         settings={
             "n_episodes": n_episodes,
             "seed": seed,
-            "gamma": model.gamma,
+            **settings_of(model),
             "tolerance": tolerance,
             "max_steps": max_steps,
             "deterministic": deterministic,

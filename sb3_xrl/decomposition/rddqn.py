@@ -19,6 +19,7 @@ from stable_baselines3.common.type_aliases import GymEnv, MaybeCallback, Rollout
 from stable_baselines3.common.vec_env import VecEnv
 
 from sb3_xrl.agents.agent import Observations, evaluating, one_thread, reward_scale
+from sb3_xrl.agents.critics import settings_of
 from sb3_xrl.agents.preprocessing import Pipeline, pipeline_of_env
 from sb3_xrl.agents.saving import SavesWhole, without_compilation
 from sb3_xrl.agents.stepping import lean
@@ -218,7 +219,7 @@ class RDDQN(SavesWhole, DQN):
             available=None if available is None else available[rows],
             components=self.components,
             action_names=self.action_names,
-            settings={"gamma": self.gamma},
+            settings=settings_of(self),
         )
 
     def _setup_model(self) -> None:

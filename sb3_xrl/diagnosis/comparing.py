@@ -103,13 +103,26 @@ def compare_outcomes(
     models: Mapping[str, Any], env: Any, outcomes: Mapping[str, Outcomes], settings: ComparisonSettings
 ) -> Comparison:
     """``compare`` for agents whose episodes were played already, on the same seeds."""
+    return paired(
+        outcomes,
+        lambda pair: _Disagreements(pair, models, env, settings).summary(),
+        k=settings.k,
+        budget=settings.budget,
+    )
+
+
+def paired(
+    outcomes: Mapping[str, Outcomes],
+    find_clips: Callable[[dict[str, Outcomes]], Summary] = lambda pair: _disagreements(pair),
+    **settings: Any,
+) -> Comparison:
+    """Each of these against the first. By default, no disagreements are looked for."""
     first, *others = outcomes
     if any(each.failure_rule == "is_success" for each in outcomes.values()):
         # An agent that never succeeds may never have been told of is_success.
         outcomes = {name: _never_successful(each) for name, each in outcomes.items()}
-    pairs = [
-        _pair({name: outcomes[name] for name in (first, other)}, models, env, settings) for other in others
-    ]
+    twos = ({name: outcomes[name] for name in (first, other)} for other in others)
+    pairs = [_pair(two, find_clips(two), settings) for two in twos]
     return dataclasses.replace(pairs[0], outcomes=dict(outcomes), others=tuple(pairs[1:]))
 
 
@@ -132,9 +145,7 @@ def _never_successful(outcomes: Outcomes) -> Outcomes:
     )
 
 
-def _pair(
-    outcomes: dict[str, Outcomes], models: Mapping[str, Any], env: Any, settings: ComparisonSettings
-) -> Comparison:
+def _pair(outcomes: dict[str, Outcomes], summary: Summary, settings: dict[str, Any]) -> Comparison:
     old, new = outcomes.values()
     is_split = old.components == new.components
     gaps = new.component_returns - old.component_returns if is_split else (new.returns - old.returns)[:, None]
@@ -149,8 +160,23 @@ def _pair(
         strictness=float(strictness(np.array(len(gaps)), gaps.shape[1])),
         failure_difference=None if failures is None else float(failures.mean()),
         failure_margin=None if failures is None else float(mean_margins(failures[:, None])[0]),
-        summary=_Disagreements(outcomes, models, env, settings).summary(),
-        settings={**old.settings, "k": settings.k, "budget": settings.budget},
+        summary=summary,
+        settings={**old.settings, **settings},
+    )
+
+
+def _disagreements(
+    pair: dict[str, Outcomes], clips: Sequence[Clip] = (), budget: int = 0, **fields: Any
+) -> Summary:
+    return Summary(
+        clips=tuple(clips),
+        method="disagreements",
+        measure="the measured change in the episode's return if the other agent acts there",
+        selection="offline",
+        n_episodes=sum(len(each.returns) for each in pair.values()),
+        n_states=sum(int(each.lengths.sum()) for each in pair.values()),
+        settings={"agents": tuple(pair), "budget": budget},
+        **fields,
     )
 
 
@@ -167,23 +193,15 @@ class _Disagreements:
         self._n_steps = 0
 
     def summary(self) -> Summary:
-        budget, (old, _) = self._settings.budget, self._outcomes.values()
+        budget = self._settings.budget
         budget = max(_STEPS_PER_WATCHED_STEP * self._n_states, _LEAST_BUDGET) if budget is None else budget
         try:
             if budget:
                 self._find(budget)
         except Exception as error:  # an environment may refuse to be played on in any way
             self._notes.append(unmeasured_because("The disagreements are", error))
-        return Summary(
-            clips=tuple(self._clips),
-            method="disagreements",
-            measure="the measured change in the episode's return if the other agent acts there",
-            selection="offline",
-            n_episodes=2 * len(old.returns),
-            n_states=self._n_states,
-            notes=tuple(self._notes),
-            n_measuring_steps=self._n_steps,
-            settings={"agents": tuple(self._outcomes), "budget": budget},
+        return _disagreements(
+            self._outcomes, self._clips, budget, notes=self._notes, n_measuring_steps=self._n_steps
         )
 
     def _find(self, budget: int) -> None:

@@ -5,11 +5,19 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Sequence
 
-from sb3_xrl.findings import general, team
+from sb3_xrl.findings import actions, beliefs, decisions, inputs, performance, rewards, team
 from sb3_xrl.findings.rule import Rule
 from sb3_xrl.results import Finding, Result
 
-RULES: tuple[Rule, ...] = (general.findings, *team.RULES)
+RULES: tuple[Rule, ...] = (
+    *performance.RULES,
+    *actions.RULES,
+    *rewards.RULES,
+    *inputs.RULES,
+    *decisions.RULES,
+    *beliefs.RULES,
+    *team.RULES,
+)
 
 
 def findings_of(results: Sequence[Result], agent: str = "") -> list[Finding]:

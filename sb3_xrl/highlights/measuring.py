@@ -26,7 +26,7 @@ from sb3_xrl.results import Clip, Failure, MeasuredContrast
 from sb3_xrl.results.wording import counted, unmeasured_because
 from sb3_xrl.rewind.source import EnvSource
 from sb3_xrl.rollouts.copies import ModelCopies
-from sb3_xrl.utils.progress import progress
+from sb3_xrl.utils.progress import Progress, progress
 
 _STEPS_PER_WATCHED_STEP, _LEAST_BUDGET = 3, 1_000
 # A state that is begun is finished, and so the last few may run over.
@@ -90,10 +90,12 @@ class Measurer:
         found: dict[int, tuple[int, dict[str, Any]]] = {
             n: (each.step, {"failure": each}) for n, each in failures.items()
         }
-        with self._branching("Searching for rescues") as brancher:
+        bar = progress(self._settings.progress_bar, "Searching for rescues", len(failures), "lower k", unit="episode")
+        with self._branching(bar) as brancher:
             for done, (number, failure) in enumerate(failures.items()):
                 if self.n_steps < self.budget:
                     found[number] = self._searched(brancher(), number, failure, len(failures) - done)
+                bar.update()
         return {(number, step): fields for number, (step, fields) in found.items()}
 
     def notes(self, clips: list[Clip]) -> list[str]:
@@ -111,8 +113,11 @@ class Measurer:
         return []
 
     @contextmanager
-    def _branching(self, title: str) -> Iterator[Callable[[], Brancher]]:
-        """Yields a function that gives the opened ``Brancher``. An error in the block ends all measuring."""
+    def _branching(self, shown: str | Progress) -> Iterator[Callable[[], Brancher]]:
+        """Yields a function that gives the opened ``Brancher``. An error in the block ends all measuring.
+
+        :param shown: the title of a bar that counts the budget's steps, or a bar that the caller moves
+        """
         opened: list[Brancher] = []
         settings, runner = self._settings, self._runner
 
@@ -130,14 +135,14 @@ class Measurer:
                 )
             if not opened:
                 opened.append(stack.enter_context(self._brancher.opened()))
-                self._brancher.advance = lambda _: bar.update(min(self.n_steps, self.budget) - bar.n)
+                self._brancher.advance = lambda _: bar.update((min(self.n_steps, self.budget) - bar.n) * (bar is not shown))
             return self._brancher
 
         try:
             with ExitStack() as stack:
-                bar = stack.enter_context(
-                    progress(settings.progress_bar, title, self.budget, "lower budget", unit="step")
-                )
+                if isinstance(bar := shown, str):
+                    bar = progress(settings.progress_bar, bar, self.budget, "lower budget", unit="step")
+                stack.enter_context(bar)
                 yield brancher
         except (
             Exception

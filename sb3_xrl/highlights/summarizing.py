@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import copy
+import dataclasses
 import tempfile
 import warnings
 from collections import defaultdict
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import gymnasium as gym
 import numpy as np
@@ -17,8 +19,9 @@ from tqdm.auto import tqdm
 
 from sb3_xrl.agents.agent import default_deterministic
 from sb3_xrl.agents.episodes import EpisodeRunner, Steps, in_batches, made, open_runner
-from sb3_xrl.agents.preprocessing import is_wrapped
 from sb3_xrl.agents.preset_components import with_preset_components
+from sb3_xrl.agents.stuck import StuckDetector
+from sb3_xrl.agents.visited import VisitedStates
 from sb3_xrl.counterfactuals.branching import REPLAY_REMEDY
 from sb3_xrl.highlights import failures
 from sb3_xrl.highlights.clips import ClipBuilder, Method, Moment, Settings
@@ -31,6 +34,7 @@ from sb3_xrl.outcomes.failure import Failure, FailureRules, JudgeLastStep
 from sb3_xrl.outcomes.tally import Tally
 from sb3_xrl.rendering.recorders import FrameRecorder, VecFrameRecorder, why_no_frames
 from sb3_xrl.results import Clip, Summary
+from sb3_xrl.results.wording import number
 from sb3_xrl.utils import batches
 from sb3_xrl.utils.checks import require_count
 from sb3_xrl.utils.progress import progress
@@ -104,7 +108,33 @@ def summarize(
     critic = find_critic(model, critic)
     playing = default_deterministic(critic, deterministic), max_steps, n_jobs, progress_bar
     settings = Settings(k, before, after, gap, method, frames, steps_per_second, seed, budget, hold, *playing)
+    return watch(model, env, n_episodes, settings, importance, failure, critic).summary
+
+
+class Watched(NamedTuple):
+    """What one set of episodes gives.
+
+    :param failures: a second summary, if it was asked for and there are bad episodes that replay
+    """
+
+    summary: Summary
+    failures: Summary | None
+    visited: VisitedStates
+
+
+def watch(
+    model: Any,
+    env: Any,
+    n_episodes: int,
+    settings: Settings,
+    importance: Importance | None,
+    failure: Failure | None,
+    critic: Any = None,
+    n_failures: int = 0,
+) -> Watched:
+    """``summarize``, with up to so many clips of failures from the same episodes."""
     require_count(1, n_episodes=n_episodes)
+    critic, budget, method = find_critic(model, critic), settings.budget, settings.method
     can_rank = budget != 0 and method in ("highlights", "div")
     if importance == MEASURED and not can_rank:
         raise ValueError(
@@ -117,8 +147,10 @@ def summarize(
         is_measured = importance == MEASURED or (can_rank and not importance and not has_own_values)
         proposal = "max_minus_min" if importance is None or is_measured else importance
         builder = ClipBuilder(settings, Scorer(runner.agent, critic, proposal, runner), runner)
-        job = _Job(runner, builder, n_episodes, FailureRules.of(failure, runner.venv))
-        return job.run(env, is_measured, must_measure=importance == MEASURED)
+        rules, n_failures = FailureRules.of(failure, runner.venv), n_failures * (method != "failures")
+        job = _Job(runner, builder, n_episodes, rules, n_failures)
+        summary = job.run(env, is_measured, must_measure=importance == MEASURED)
+    return Watched(summary, job.failures, builder.visited)
 
 
 def dry_run(model: BaseAlgorithm, env: gym.Env | VecEnv, **arguments: Any) -> None:
@@ -138,8 +170,8 @@ class _Job:
     builder: ClipBuilder
     n_episodes: int
     rules: FailureRules
-    # The returns as a Monitor reports them, which may lie inside a wrapper that changes the reward.
-    _monitored: dict[int, float] = field(default_factory=dict)
+    n_failures: int
+    failures: Summary | None = None
 
     def run(self, env: gym.Env | VecEnv, is_measured: bool, must_measure: bool) -> Summary:
         """:param is_measured: rank by real stakes; if that cannot be done, it is an error only with ``must_measure``"""
@@ -165,25 +197,47 @@ class _Job:
 
     def _offline(self, independent: bool, is_measured: bool, must_measure: bool) -> Summary | None:
         """None if the episodes do not replay."""
-        settings, is_of_failures = self.builder.settings, self.builder.settings.method == "failures"
+        settings = self.builder.settings
         with tempfile.TemporaryFile() as spool:
-            scores = OfflineScores(self.builder, spool, is_measured or is_of_failures)
+            has_features = is_measured or settings.method == "failures" or self.n_failures > 0
+            scores = OfflineScores(self.builder, spool, has_features)
             for steps in in_batches(self._watch(self._restart(self.runner), draw=False)):
                 scores.add(steps)
-            outcomes, idle, stuck = (
-                self._outcomes,
-                self.runner.stuck.found,
-                self.runner.stuck.notes(self.n_episodes),
-            )
-            measurer = Measurer(self.runner, self.builder, scores, self.rules.named(outcomes.failure_rule))
-            ranked = measurer.rank(idle) if is_measured else []
-            if must_measure and measurer.fault is not None:
-                raise measurer.fault
-            if is_of_failures:
-                searched = measurer.search(failures.bad_episodes(outcomes, idle, scores, settings.k))
-                windows = {place: failures.window(self.builder, scores, place) for place in searched}
-            else:
-                windows = {place: scores.window(place) for place in scores.select(idle, ranked)}
+            stuck = self.runner.stuck
+            summary = self._selected(self.builder, scores, stuck, independent, is_measured, must_measure)
+        outcomes = self._outcomes
+        has_bad = stuck.found or (
+            np.ptp(outcomes.returns) if outcomes.failed is None else outcomes.failed.any()
+        )
+        if summary is not None and self.n_failures and has_bad:
+            builder = copy.copy(self.builder)
+            builder.settings = dataclasses.replace(settings, method="failures", k=self.n_failures)
+            self.failures = self._selected(builder, scores, stuck, independent)
+        return summary
+
+    def _selected(
+        self,
+        builder: ClipBuilder,
+        scores: OfflineScores,
+        stuck: StuckDetector,
+        independent: bool,
+        is_measured: bool = False,
+        must_measure: bool = False,
+    ) -> Summary | None:
+        settings, outcomes, is_of_failures = (
+            builder.settings,
+            self._outcomes,
+            builder.settings.method == "failures",
+        )
+        measurer = Measurer(self.runner, builder, scores, self.rules.named(outcomes.failure_rule))
+        ranked = measurer.rank(stuck.found) if is_measured else []
+        if must_measure and measurer.fault is not None:
+            raise measurer.fault
+        if is_of_failures:
+            searched = measurer.search(failures.bad_episodes(outcomes, stuck.found, scores, settings.k))
+            windows = {place: failures.window(builder, scores, place) for place in searched}
+        else:
+            windows = {place: scores.window(place) for place in scores.select(stuck.found, ranked)}
         replays = (
             self._replay(*way, scores, windows) for way in self._ways_to_replay(list(windows), independent)
         )
@@ -199,12 +253,12 @@ class _Job:
         elif measurer.budget:
             clips = measurer.measure(clips, list(windows), measure is not None)
         counts, notes = (self.n_episodes, scores.n_states), measurer.notes(clips) + notes
-        return self.builder.summary(
+        return builder.summary(
             clips,
             "offline",
             *counts,
             notes,
-            stuck,
+            stuck.notes(self.n_episodes),
             measure,
             n_measuring_steps=measurer.n_steps,
             outcomes=outcomes,
@@ -215,21 +269,17 @@ class _Job:
 
     def _shortfall(self) -> list[str]:
         """A model whose file cannot tell of VecNormalize may still show its lack, by doing far worse."""
-        model, monitored = self.runner.agent.model, list(self._monitored.values())
-        if self.runner.inputs.is_in_doubt and model.ep_info_buffer is None:
+        trained = self._outcomes.training_returns
+        if self.runner.inputs.is_in_doubt and self.runner.agent.model.ep_info_buffer is None:
             return [_NO_TRACES]
-        earlier = [episode["r"] for episode in model.ep_info_buffer or ()][-_RECENT_EPISODES:]
-        is_comparable = not self.builder.settings.max_steps and (
-            monitored or not is_wrapped(self.runner.venv, gym.RewardWrapper)
-        )
-        if not (is_comparable and self.runner.inputs.is_in_doubt) or len(earlier) < _RECENT_EPISODES:
+        if not self.runner.inputs.is_in_doubt or trained is None or len(trained) < _RECENT_EPISODES:
             return []
-        mean = np.mean(monitored) if monitored else self._outcomes.mean_return
+        earlier, mean = trained[-_RECENT_EPISODES:], self._outcomes.logged_returns.mean()
         if mean >= np.quantile(earlier, 0.1):
             return []
         note = (
-            f"The agent earns {mean:.3g} an episode here, but earned {np.mean(earlier):.3g} at the end of training. "
-            "If it was trained under VecNormalize or other wrappers, it needs them here too."
+            f"The agent earns {number(mean)} an episode here, but earned {number(earlier.mean())} at the end of "
+            "training. If it was trained under VecNormalize or other wrappers, it needs them here too."
         )
         warnings.warn(note, stacklevel=5)
         return [note]
@@ -258,7 +308,9 @@ class _Job:
     def _watch(self, recorder: VecFrameRecorder, draw: bool) -> Iterator[Steps]:
         settings, tally = (
             self.builder.settings,
-            Tally(self.runner.venv, self.builder.scorer.critic, self.rules, self.n_episodes),
+            Tally(
+                self.runner.venv, self.runner.agent, self.builder.scorer.critic, self.rules, self.n_episodes
+            ),
         )
         with progress(
             settings.progress_bar,
@@ -271,9 +323,6 @@ class _Job:
                 recorder.lanes = range(len(episodes)) if draw else ()
                 for steps, infos in self._play(self.runner, recorder, episodes, bar):
                     tally.add_steps(steps, infos)
-                    for episode, info in zip(steps.episode, infos, strict=True):
-                        if "episode" in info:
-                            self._monitored[episode] = float(np.sum(info["episode"]["r"]))
                     yield steps
                     if draw:
                         recorder.lanes = (steps.episode[~steps.done] - episodes.start).tolist()

@@ -7,6 +7,7 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 import gymnasium as gym
+import numpy as np
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.vec_env import VecEnv
 
@@ -17,7 +18,7 @@ from sb3_xrl.agents.preset_components import with_preset_components
 from sb3_xrl.agents.stepping import vectorized
 from sb3_xrl.agents.visited import VisitedStates
 from sb3_xrl.outcomes.failure import Failure, FailureRules, JudgeLastStep
-from sb3_xrl.outcomes.lockstep import Lockstep, NotIndependent
+from sb3_xrl.outcomes.lockstep import Lockstep, NotIndependent, Steer, luck_of
 from sb3_xrl.outcomes.tally import Tally
 from sb3_xrl.results import Outcomes
 from sb3_xrl.rollouts.copies import ModelCopies
@@ -90,56 +91,70 @@ def play_episodes(
     env: Any,
     playing: Playing,
     failure: Failure | None = None,
+    *,
     visited: VisitedStates | None = None,
+    steer: Steer | None = None,
+    to_the_bit: bool = True,
 ) -> Outcomes:
-    """:param visited: is shown every state"""
-    with progress(
-        playing.progress_bar,
-        "Evaluating",
-        playing.n_episodes,
-        "lower n_episodes or max_steps",
-        unit="episode",
-    ) as bar:
-        arguments = model, env, playing, failure, visited, bar
-        tally = _on_copies(*arguments) or _in_place(*arguments)
+    """
+    :param visited: is shown every state
+    :param steer: changes the agent's actions
+    :param to_the_bit: whether the episodes must be those that one environment gives. In a chaotic system, the
+        rounding of a continuous action in a batch gives others
+    """
+    may_batch = not to_the_bit or Agent(model).acts_alike_in_a_batch(playing.deterministic)
+    shorten = "lower n_episodes or max_steps"
+    with progress(playing.progress_bar, "Evaluating", playing.n_episodes, shorten, unit="episode") as bar:
+        job = _Job(model, env, playing, failure, visited, steer, bar)
+        tally = (may_batch and playing.n_episodes > 1 and job.on_copies()) or job.in_place()
     return tally.outcomes(playing.seed, deterministic=playing.deterministic, max_steps=playing.max_steps)
 
 
-def _on_copies(
-    model: Any, env: Any, playing: Playing, failure: Any, visited: VisitedStates | None, bar: Progress
-) -> Tally | None:
-    """Several times as fast; None where it would not give the episodes that one environment does."""
-    agent, copies, (n_episodes, seed, deterministic, max_steps, _) = Agent(model), None, playing
-    # In a chaotic system, the rounding of a continuous action in a batch would give another episode.
-    if n_episodes > 1 and agent.acts_alike_in_a_batch(deterministic):
-        with suppress(ValueError):  # it cannot be copied; or it does not fit, which is then said below
-            copies = ModelCopies(model, env, deterministic=deterministic)
-    if copies is None:
+class _Job(NamedTuple):
+    model: Any
+    env: Any
+    playing: Playing
+    failure: Failure | None
+    visited: VisitedStates | None
+    steer: Steer | None
+    bar: Progress
+
+    def on_copies(self) -> Tally | None:
+        """Several times as fast; None where more than its seed decides an episode."""
+        n_episodes, seed, deterministic, max_steps, _ = self.playing
+        try:
+            copies = ModelCopies(self.model, self.env, deterministic=deterministic)
+        except ValueError:  # it cannot be copied; or it does not fit, which is then said in place
+            return None
+        agent, venv = copies.actor.agent, vectorized(copies.env)
+        agent.row_by_row = True
+        tally = Tally(venv, agent, copies.critic, FailureRules.of(self.failure, venv), n_episodes)
+        with copies.isolated(), suppress(NotIndependent):
+            Lockstep(copies, tally, seed, max_steps, self.bar, self.visited, self.steer).play(n_episodes)
+            return tally
+        self.bar.reset()
+        if self.visited is not None:
+            self.visited.clear()
         return None
-    copies.actor.agent.row_by_row = True
-    venv = vectorized(copies.env)
-    tally = Tally(venv, copies.critic, FailureRules.of(failure, venv), n_episodes)
-    with copies.isolated(), suppress(NotIndependent):
-        Lockstep(copies, tally, seed, max_steps, bar, visited).play(n_episodes)
+
+    def in_place(self) -> Tally:
+        n_episodes, seed, deterministic, max_steps, _ = self.playing
+
+        def steer(episodes: range, step: int, actions: np.ndarray, available: np.ndarray | None) -> None:
+            if self.steer is not None:
+                luck = luck_of(seed, episodes.start + np.arange(len(actions)), step)
+                actions[:] = self.steer(actions, available if runner.agent.uses_masks else None, luck)
+
+        with open_runner(self.model, made(self.env)) as runner:
+            rules = FailureRules.of(self.failure, runner.venv)
+            tally = Tally(runner.venv, runner.agent, critic_in(self.model), rules, n_episodes)
+            runner.rewind(lambda each: JudgeLastStep(each, rules))
+            runner.finds_stuck = False  # that takes memory for each step
+            for episodes in runner.rounds(n_episodes):
+                for steps, infos in runner.play(
+                    episodes, seed, deterministic, max_steps, steer=steer, bar=self.bar
+                ):
+                    tally.add_steps(steps, infos)
+                    if self.visited is not None:
+                        self.visited.add_steps(steps)
         return tally
-    bar.reset()
-    if visited is not None:
-        visited.clear()
-    return None
-
-
-def _in_place(
-    model: Any, env: Any, playing: Playing, failure: Any, visited: VisitedStates | None, bar: Progress
-) -> Tally:
-    n_episodes, seed, deterministic, max_steps, _ = playing
-    with open_runner(model, made(env)) as runner:
-        rules = FailureRules.of(failure, runner.venv)
-        tally = Tally(runner.venv, critic_in(model), rules, n_episodes)
-        runner.rewind(lambda each: JudgeLastStep(each, rules))
-        runner.finds_stuck = False  # that takes memory for each step
-        for episodes in runner.rounds(n_episodes):
-            for steps, infos in runner.play(episodes, seed, deterministic, max_steps, bar=bar):
-                tally.add_steps(steps, infos)
-                if visited is not None:
-                    visited.add_steps(steps)
-    return tally

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import math
 from collections import deque
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -24,9 +25,17 @@ from sb3_xrl.rewind.simulation import GymSimulation, as_number
 from sb3_xrl.rollouts.copies import ModelCopies
 from sb3_xrl.rollouts.lanes import as_batch
 from sb3_xrl.utils import batches
+from sb3_xrl.utils.noise import mix
 from sb3_xrl.utils.progress import Progress
 
 _LANES, _STEPS_TO_REPEAT, _STEPS_BETWEEN_UPDATES = 16, 100, 16
+# Given a batch's actions, its masks if the agent has any, and a seed for each row: the actions to take instead.
+Steer = Callable[[np.ndarray, np.ndarray | None, np.ndarray], np.ndarray]
+
+
+def luck_of(seed: int, episodes: Any, steps: Any) -> np.ndarray:
+    """A seed for each step of each episode."""
+    return mix(seed + np.array(episodes), 5, steps)
 
 
 class NotIndependent(Exception):
@@ -58,9 +67,10 @@ class Lockstep:
         max_steps: int | None,
         bar: Progress,
         visited: VisitedStates | None,
+        steer: Steer | None,
     ) -> None:
         self._copies, self._tally, self._seed, self._max_steps = copies, tally, seed, max_steps
-        self._bar, self._visited = bar, visited
+        self._bar, self._visited, self._steer = bar, visited, steer
         self._forget = preset_for(copies.env).forget_episodes
 
     def play(self, n_episodes: int) -> None:
@@ -85,14 +95,16 @@ class Lockstep:
             noise = None if copies.deterministic else np.array([lane.rng.random(size) for lane in lanes])
             remembered = memory["state"].copy() if memory is not None and actor.agent.is_recurrent else None
             seen, (actions, *_) = actor.decide(observations, masks, memory, noise)
+            places = [lane.episode for lane in lanes], [lane.step for lane in lanes]
             if self._visited is not None:
-                places = [lane.episode for lane in lanes], [lane.step for lane in lanes]
                 self._visited.add(*places, States(seen, remembered, masks))
+            if self._steer is not None:
+                actions = self._steer(actions, masks, luck_of(self._seed, *places))
             tally.add_actions(actions)
             ended = []
             for row, (lane, action) in enumerate(zip(lanes, actions.copy(), strict=True)):
                 outcome = lane.observation, reward, terminated, truncated, info = lane.env.step(action)
-                tally.add_step(lane.episode, as_number(reward), info)
+                tally.add_step(lane.episode, actions[row], as_number(reward), info)
                 lane.step += 1
                 if lane.trace is not None and lane.step <= _STEPS_TO_REPEAT:
                     lane.trace.append((actions[row], digest(outcome[:4])))

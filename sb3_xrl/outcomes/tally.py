@@ -4,13 +4,17 @@ from __future__ import annotations
 
 import math
 import warnings
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import gymnasium as gym
 import numpy as np
 
 from sb3_xrl.agents.actions import ActionSpace
+from sb3_xrl.agents.agent import Agent
 from sb3_xrl.agents.episodes import Steps
+from sb3_xrl.agents.preprocessing import is_wrapped
 from sb3_xrl.estimators.differences import mean_margins
 from sb3_xrl.outcomes.failure import VERDICTS_KEY, FailureRules
 from sb3_xrl.results import Outcomes
@@ -29,7 +33,7 @@ class Tally:
     :param critic: the model, if it has action names of its own
     """
 
-    def __init__(self, venv: Any, critic: Any, rules: FailureRules, n_episodes: int) -> None:
+    def __init__(self, venv: Any, agent: Agent, critic: Any, rules: FailureRules, n_episodes: int) -> None:
         self.rules, self._space = rules, ActionSpace(venv.action_space, names_for_actions(venv, critic))
         self._components = component_names(venv) if venv.has_attr(NAMES_ATTRIBUTE) else ()
         self._returns = [0.0] * n_episodes
@@ -38,18 +42,26 @@ class Tally:
         self._verdicts: list[dict[str, bool]] = [{}] * n_episodes
         self._actions: list[np.ndarray] = []
         self._counts: Any = 0
+        self._agent, self._monitored = agent, dict[int, float]()
+        self._changes_reward = is_wrapped(venv, gym.RewardWrapper)
+        self._by_action: dict[Any, dict[str, float]] = defaultdict(lambda: defaultdict(float))
 
     def add_actions(self, actions: np.ndarray) -> None:
         self._actions.append(actions)
         if len(self._actions) == _BATCHES_AT_A_TIME:
             self._count_actions()
 
-    def add_step(self, episode: int, reward: float, info: Mapping[str, Any]) -> None:
+    def add_step(self, episode: int, action: Any, reward: float, info: Mapping[str, Any]) -> None:
         self._returns[episode] += reward
         self._lengths[episode] += 1
+        paid = self._by_action[int(action) if self._space.is_discrete else None]
+        paid[""] += reward
         if parts := self._parts[episode]:
             for name, value in info.get(COMPONENTS_KEY, {}).items():
-                parts[name] = parts.get(name, 0.0) + float(value)
+                parts[name] = parts.get(name, 0.0) + (value := float(value))
+                paid[name] += value
+        if isinstance(logged := info.get("episode"), dict) and "r" in logged:
+            self._monitored[episode] = float(np.sum(logged["r"]))
 
     def end(self, episode: int, terminated: bool, verdicts: dict[str, bool]) -> None:
         """For an episode that the environment ended."""
@@ -64,7 +76,7 @@ class Tally:
         for row, (episode, reward, info) in enumerate(
             zip(steps.episode.tolist(), steps.reward.tolist(), infos, strict=True)
         ):
-            self.add_step(episode, reward, info)
+            self.add_step(episode, steps.action[row], reward, info)
             if "terminal_observation" not in info:
                 continue
             terminated = bool(steps.terminated[row])
@@ -93,6 +105,9 @@ class Tally:
             ending != "cut" and verdicts.get(rule or "", True)
             for ending, verdicts in zip(self._endings, self._verdicts, strict=True)
         ]
+        count, trained = len(returns), [np.sum(each["r"]) for each in self._agent.model.ep_info_buffer or ()]
+        is_monitored = len(self._monitored) == count
+        is_comparable = "cut" not in self._endings and (is_monitored or not self._changes_reward)
         return Outcomes(
             seeds=seed + np.arange(len(returns)),
             returns=returns,
@@ -107,6 +122,13 @@ class Tally:
             length_margin=float(margins[-1]),
             action_names=self._action_names(),
             action_shares=self._counts / lengths.sum(),
+            dimensions=self._space.dimensions if self._space.is_continuous else None,
+            action_rewards=self._action_rewards(components),
+            monitored_returns=np.array([self._monitored[each] for each in range(count)])
+            if is_monitored
+            else None,
+            training_returns=np.array(trained) if trained and is_comparable else None,
+            can_sample=self._agent.can_sample,
             settings={"n_episodes": len(returns), "seed": seed, **settings},
         )
 
@@ -123,6 +145,13 @@ class Tally:
                 stacklevel=1,
             )
         return (PLAIN_REWARD,), returns[:, None]
+
+    def _action_rewards(self, components: tuple[str, ...]) -> np.ndarray | None:
+        if not self._space.is_discrete:
+            return None
+        keys = components if components == self._components else ("",)
+        paid = [[self._by_action[action][key] for key in keys] for action in range(len(self._space.choices))]
+        return np.array(paid) / len(self._returns)
 
     def _count_actions(self) -> None:
         if not self._actions:

@@ -29,7 +29,7 @@ from sb3_xrl.results import (
     TeamSummary,
     WhatIf,
 )
-from sb3_xrl.results.wording import LEARNED_LABEL
+from sb3_xrl.results.wording import LEARNED_LABEL, number
 
 _SENTENCE_WIDTH, _KEY_FEATURES, _HEADLINES = 88, 5, 3
 
@@ -186,7 +186,7 @@ def _(contrast: Contrast, ax: Axes) -> None:
     for index, (name, value) in enumerate(contrast.difference.items()):
         drawn = ax.barh(index, value, alpha=1 if name in decisive else 0.35, **style.fill(index))
         ax.bar_label(
-            drawn, [f"{value:+.3g}"], padding=3, fontsize=8, weight="bold" if name in decisive else None
+            drawn, [number(value, "+")], padding=3, fontsize=8, weight="bold" if name in decisive else None
         )
     bars.finish_rows(ax, list(contrast.difference))
     ax.margins(x=0.2)
@@ -223,7 +223,7 @@ def _(result: Clip | WhatIf | Counterfactual, ax: Axes, **options: Any) -> None:
                 panel.set_axis_off()
     if isinstance(result, Clip):
         place = f"E{result.place[1:]}, step {result.step}"
-        title = f"{place}: {result.action_name} (importance {result.importance:.3g})"
+        title = f"{place}: {result.action_name} ({result.about_importance})"
         panels[0].set_title(style.wrapped(title, 70, 2), fontsize=9)
     elif isinstance(result, WhatIf):
         panels[0].set_title(

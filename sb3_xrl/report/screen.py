@@ -76,7 +76,7 @@ class Screen:
         with mpl.rc_context(style.plot_settings()):
             figure = Figure((width / _DPI, height / _DPI), _DPI, facecolor="white", layout="constrained")
             canvas, chart = FigureCanvasAgg(figure), None
-            place = f"{clip.place}, importance {clip.importance:.3g} at step {clip.step}"
+            place = f"{clip.place}, {clip.about_importance} at step {clip.step}"
             place = (
                 f"Clip {index + 1} of {len(self._clips)}: {place}"
                 if len(self._clips) > 1

@@ -14,6 +14,9 @@ from sb3_xrl.results.wording import counted, listed, number, with_margin
 
 # Fewer tosses of a coin all fall alike more than once in 20 times.
 _LEAST_ALIKE = 6
+SIMPLE_POLICIES, OTHER_ACTIONS = "simple policies", "other actions"
+# Ends the name of a simple policy that softens the agent's own actions.
+HALVED = "halved"
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -49,6 +52,11 @@ class Comparison(Result):
         """Of the first agent and of the second."""
         first, second, *_ = self.outcomes
         return first, second
+
+    @property
+    def against(self) -> str | None:
+        """In a diagnosis, "simple policies", or "other actions" for sampled against likeliest; None between agents."""
+        return self.settings.get("against")
 
     @property
     def total_difference(self) -> float:

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from sb3_xrl.results.base import Result, freeze_array, freeze_names
-from sb3_xrl.results.wording import EXPECTED, ContrastWording, listed
+from sb3_xrl.results.wording import EXPECTED, ContrastWording, listed, number
 
 # Values come from float32 networks: a smaller relative difference is rounding.
 _TIE = 1e-6
@@ -203,12 +203,12 @@ class Contrast(Result):
             )
         gains, losses = self._list(self.msx_plus), self._list(self.msx_minus)
         filled = sentence.format(
-            action=self.action, other=self.other, gap=abs(self.advantage), gains=gains, losses=losses
+            action=self.action, other=self.other, gap=number(abs(self.advantage)), gains=gains, losses=losses
         )
         return f"{filled} {wording.source}"
 
     def _list(self, names: Sequence[str]) -> str:
-        return listed((f"{name} ({self.difference[name]:+.3g})" for name in names), most=len(names))
+        return listed((f"{name} ({number(self.difference[name], '+')})" for name in names), most=len(names))
 
 
 def _fewest_exceeding(amounts: Mapping[str, float], threshold: float) -> tuple[str, ...]:

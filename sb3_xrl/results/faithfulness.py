@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from sb3_xrl.results.base import Result, freeze_array, freeze_names
-from sb3_xrl.results.wording import listed
+from sb3_xrl.results.wording import listed, number, numbers_apart
 
 # Predicted differences between actions may be this many times too large or too small.
 _CONTRAST_FACTOR = 2
@@ -206,7 +206,8 @@ class Faithfulness(Result):
     def _about_error(self, index: int, among: int, alone: str = "It") -> str:
         subject = f"The worst, {self.components[index]}," if among > 1 else alone
         size, real = self.return_size[index], self.mean_return[index]
-        means = f"expects {self.predicted[:, index].mean():.3g} on average, where {real:.3g} followed"
+        expected, followed = numbers_apart([self.predicted[:, index].mean(), real])
+        means = f"expects {expected} on average, where {followed} followed"
         # A share of almost nothing would say nothing.
         if self.relative_error[index] > 10 or not size:
             return f"{subject} {means}."
@@ -232,7 +233,7 @@ class Faithfulness(Result):
         for index in np.argsort(-self.relative_error, kind="stable"):
             name, (low, high) = self.components[index], self.bias_interval[index]
             lines.append(
-                f"  {name}: {self.verdicts[name]}; mean return {self.mean_return[index]:.3g}, "
+                f"  {name}: {self.verdicts[name]}; mean return {number(self.mean_return[index])}, "
                 f"bias {self.bias[index]:+.2g} [{low:+.2g}, {high:+.2g}], rmse {self.rmse[index]:.2g}"
             )
         return "\n".join([self.verdict, *lines])

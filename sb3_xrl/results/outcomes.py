@@ -12,6 +12,7 @@ from sb3_xrl.results.wording import counted, listed, number, with_margin
 
 _Z = 1.96
 _NAMED_SEEDS = 5
+NEARLY_ALWAYS = 0.9
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -27,6 +28,11 @@ class Outcomes(Result):
     :param action_names: a ``Discrete`` space's actions; each choice of each dimension of a compound one; or each
         bound of each dimension of a continuous one
     :param action_shares: the share of all steps in which each was taken, or reached
+    :param dimensions: the names of a continuous action's
+    :param action_rewards: (actions, components): what an episode is paid on the steps with each ``Discrete`` action
+    :param monitored_returns: the returns as the environment's ``Monitor`` reports them, if it has one
+    :param training_returns: those of the last episodes of training, if they compare with ``logged_returns``
+    :param can_sample: whether the model's sampled actions may differ from its likeliest
     """
 
     seeds: np.ndarray = field(repr=False)
@@ -42,6 +48,11 @@ class Outcomes(Result):
     component_margin: np.ndarray = field(repr=False)
     action_names: tuple[str, ...]
     action_shares: np.ndarray
+    dimensions: tuple[str, ...] | None = field(default=None, repr=False)
+    action_rewards: np.ndarray | None = field(default=None, repr=False)
+    monitored_returns: np.ndarray | None = field(default=None, repr=False)
+    training_returns: np.ndarray | None = field(default=None, repr=False)
+    can_sample: bool = field(default=True, repr=False)
 
     def __post_init__(self) -> None:
         freeze_names(self, "components")
@@ -55,10 +66,30 @@ class Outcomes(Result):
         freeze_array(self, "component_returns", (count, len(self.components)), float)
         freeze_array(self, "component_margin", (len(self.components),), float)
         freeze_array(self, "action_shares", (len(self.action_names),), float)
+        shapes = (len(self.action_names), len(self.components)), (count,), (None,)
+        for name, shape in zip(
+            ("action_rewards", "monitored_returns", "training_returns"), shapes, strict=True
+        ):
+            if getattr(self, name) is not None:
+                freeze_array(self, name, shape, float)
 
     @property
     def mean_return(self) -> float:
         return float(self.returns.mean())
+
+    @property
+    def logged_returns(self) -> np.ndarray:
+        """As training would log them. A ``Monitor`` may lie inside a wrapper that changes the reward."""
+        return self.returns if self.monitored_returns is None else self.monitored_returns
+
+    @property
+    def saturated(self) -> dict[str, float]:
+        """The continuous dimensions that are nearly always at a bound, each with its share of the steps."""
+        shares = self.action_shares.reshape(-1, 2).sum(axis=1) if self.dimensions else ()
+        found = zip(self.dimensions or (), shares, strict=True)
+        return {
+            name: float(share) for name, share in found if NEARLY_ALWAYS <= share < 2
+        }  # 2: its bounds are equal
 
     @property
     def mean_length(self) -> float:

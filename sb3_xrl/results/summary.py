@@ -16,7 +16,7 @@ from sb3_xrl.results.failure import Failure
 from sb3_xrl.results.measured_contrast import MeasuredContrast
 from sb3_xrl.results.outcomes import Outcomes
 from sb3_xrl.results.what_if import Counterfactual, WhatIf
-from sb3_xrl.results.wording import counted
+from sb3_xrl.results.wording import counted, number
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -123,6 +123,12 @@ class Clip(Result):
         return self.failure.told(self.step) + (f" {self.reason}" if self.failure.rescue else "")
 
     @property
+    def about_importance(self) -> str:
+        return (
+            "importance unmeasured" if np.isnan(self.importance) else f"importance {number(self.importance)}"
+        )
+
+    @property
     def place(self) -> str:
         """Its episode in words."""
         return f"episode {self.episode}" + ("" if self.agent is None else f" of {self.agent}")
@@ -166,7 +172,7 @@ class Summary(Result):
         watched = f"{self.n_states:,} states in {counted(self.n_episodes, 'episode')}"
         heading = f"{counted(len(self.clips), 'clip')} from {watched}"
         lines = [
-            f"  {clip.place}, step {clip.step}: {clip.action_name} (importance {clip.importance:.3g})"
+            f"  {clip.place}, step {clip.step}: {clip.action_name} ({clip.about_importance})"
             + "".join(f"\n    {text}" for text in (clip.finding, clip.attribution) if text)
             for clip in self.clips
         ]

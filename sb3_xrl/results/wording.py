@@ -30,7 +30,7 @@ class ContrastWording(NamedTuple):
 _PREFERS = "The agent prefers {action} to {other}: it expects to do better on {gains}"
 EXPECTED = ContrastWording(
     tie="The agent takes {action}, but expects the same from {other}.",
-    worse="The agent takes {action}, but expects {gap:.3g} more from {other}, with {action} losing on {losses}.",
+    worse="The agent takes {action}, but expects {gap} more from {other}, with {action} losing on {losses}.",
     no_loss=_PREFERS + " and to lose on nothing.",
     all_losses=_PREFERS + ", which would outweigh its loss on {losses}.",
     chief_losses=_PREFERS + ", which would outweigh all its losses, chiefly on {losses}.",
