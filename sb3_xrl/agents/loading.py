@@ -16,6 +16,7 @@ from typing import Any, Literal
 
 import numpy as np
 from gymnasium import spaces
+from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.vec_env import VecNormalize
 
 from sb3_xrl.agents.agent import load_to_act
@@ -70,6 +71,7 @@ def load_model(
     vecnormalize: str | os.PathLike[str] | VecNormalize | Literal[False] | None = None,
     frame_stack: int | None = None,
     device: str = "auto",
+    algorithm: type[BaseAlgorithm] | None = None,
 ) -> Any:
     """Open an SB3 or sb3-contrib zip to explain it, with the preprocessing that such a zip does not hold.
 
@@ -81,6 +83,7 @@ def load_model(
         was trained on raw observations
     :param frame_stack: how many frames ``VecFrameStack`` stacked in training
     :param device: as for SB3's ``load``
+    :param algorithm: its class, for a subclass of your own, which a zip does not name
     """
     path = Path(path)
     if not path.exists() and (zipped := path.with_name(f"{path.name}.zip")).exists():
@@ -93,7 +96,7 @@ def load_model(
             vecnormalize if isinstance(vecnormalize, VecNormalize) else load_vecnormalize(vecnormalize)
         )
         stages.append(stage_of(normalizer))
-    model = _read_model(path, device)
+    model = _read_model(path, device, algorithm)
     if stages or vecnormalize is False:
         give_preprocessing(model, stages, says_normalization=vecnormalize is not None)
     if nearby := sorted(path.parent.glob("*[Vv]ec*[Nn]orm*.pkl")):
@@ -110,7 +113,7 @@ def frozen_copy(model: Any) -> Any:
     return twin
 
 
-def _read_model(path: Path, device: str) -> Any:
+def _read_model(path: Path, device: str, given: type[BaseAlgorithm] | None) -> Any:
     try:
         with zipfile.ZipFile(path) as archive:
             saved = json.loads(archive.read("data"))
@@ -133,7 +136,9 @@ def _read_model(path: Path, device: str) -> Any:
                     ) from error
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "You are probably loading a")  # an old layout, which SB3 converts
-        return load_to_act(_algorithm(saved | objects, path), path, custom_objects=objects, device=device)
+        return load_to_act(
+            _algorithm(saved | objects, path, given), path, custom_objects=objects, device=device
+        )
 
 
 def load_vecnormalize(path: str | os.PathLike[str]) -> VecNormalize:
@@ -190,12 +195,34 @@ class _Unpickler(pickle.Unpickler):
             ) from error
 
 
-def _algorithm(data: dict[str, Any], path: Path) -> Any:
+def algorithm_named(name: str) -> type[BaseAlgorithm]:
+    """One of SB3's, sb3-contrib's or our own, in any case."""
+    known = {
+        each.lower(): (package, each)
+        for _, package, each in (*_SIGNATURES, (None, "stable_baselines3", "DDPG"))
+    }
+    if name.lower() not in known:
+        raise ValueError(
+            f"There is no algorithm {name!r}. Name one of {', '.join(sorted(known))}, or module:Class."
+        )
+    package, spelled = known[name.lower()]
+    return getattr(require(package), spelled)
+
+
+def _algorithm(data: dict[str, Any], path: Path, given: Any) -> Any:
     # Two kinds of PPO differ from it by their policy alone.
     marks = {*data, *(kind.__name__ for kind in data.get("policy_class", object).__mro__)}
-    for attributes, package, name in _SIGNATURES:
-        if attributes <= marks:
-            return getattr(require(package), name)
-    raise ValueError(
-        f"{path} is from an algorithm that sb3-xrl does not know. Load it in Python and call summarize()."
-    )
+    found = next((name for attributes, _, name in _SIGNATURES if attributes <= marks), None)
+    if given is None:
+        if found is None:
+            raise ValueError(
+                f"{path} is from an algorithm that is not known. Give its class with algorithm=."
+            )
+        return algorithm_named(found)
+    if not (isinstance(given, type) and issubclass(given, BaseAlgorithm)):
+        raise TypeError(f"algorithm= must be the class of an SB3 algorithm; got {given!r}.")
+    # A class of the user's own may save what a stock one does without deriving from it.
+    is_stock = given.__module__.startswith(("stable_baselines3.", "sb3_contrib.", "sb3_xrl."))
+    if found and is_stock and not issubclass(given, algorithm_named(found)):
+        raise ValueError(f"{path} is from {found}, and not from {given.__name__}. Leave out algorithm=.")
+    return given

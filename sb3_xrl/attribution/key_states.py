@@ -21,12 +21,14 @@ _CALLS, _BACKGROUND = 4_000, 512
 class KeyStateInputs:
     """A summary never depends on this: inputs that cannot be attributed are left out."""
 
-    def __init__(self, runner: EpisodeRunner, critic: Critic | None, seed: int) -> None:
+    def __init__(
+        self, runner: EpisodeRunner, critic: Critic | None, seed: int, features: Features | None = None
+    ) -> None:
         self._agent, self._critic, self._seed = runner.agent, critic, seed
         self._space = ActionSpace(runner.venv.action_space, names_for_actions(runner.venv, critic))
-        self._features = None
+        self._features = features
         with suppress(ValueError):
-            self._features = Features(runner.venv.unwrapped, runner.inputs, runner.agent.policy)
+            self._features = features or Features(runner.venv.unwrapped, runner.inputs, runner.agent.policy)
 
     def explain(self, state: States, visited: VisitedStates) -> Attribution | None:
         if self._features is None:

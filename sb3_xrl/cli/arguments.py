@@ -20,6 +20,8 @@ class EnvOptions:
 
     :param env: A Gymnasium id, module:id, or module:factory for a function of yours that makes it.
     :param env_arg: KEY=VALUE for the environment; may be repeated. VALUE is JSON, a Python literal or text.
+    :param wrapper: A Gymnasium wrapper's name, or module:Wrapper; may be repeated, innermost first. Give its
+        arguments as JSON after =.
     :param component: NAME=KEY makes info[KEY] a reward component; may be repeated. Known environments, vector
         rewards and environments that report components need none.
     :param weight: NAME=WEIGHT for each entry of a vector reward, in order. By default, those that an RDDQN was
@@ -30,6 +32,7 @@ class EnvOptions:
 
     env: str | None = None
     env_arg: Annotated[tuple[str, ...], Parameter(alias="-e")] = ()
+    wrapper: tuple[str, ...] = ()
     component: tuple[str, ...] = ()
     weight: tuple[str, ...] = ()
     action_name: tuple[str, ...] = ()

@@ -38,8 +38,14 @@ def explain(
     options: EnvOptions = EnvOptions(),
     vecnormalize: str | None = None,
     frame_stack: int | None = None,
+    algo: str | None = None,
+    failure: str | None = None,
+    feature_name: tuple[str, ...] = (),
+    deterministic: Annotated[bool | None, Parameter(negative_bool="no-")] = None,
     episodes: int = 50,
     k: int = 8,
+    before: int | None = None,
+    after: int | None = None,
     method: Literal["highlights", "div", "frequency", "failures"] = "highlights",
     importance: str | None = None,
     budget: int | None = None,
@@ -47,30 +53,38 @@ def explain(
     critic_steps: int | None = None,
     max_steps: int | None = None,
     frames: Frames = None,
+    n_jobs: int | None = None,
     seed: int = 0,
     out: Path | None = None,
     overwrite: bool = False,
 ) -> None:
-    """Write a saved agent's summary, videos and report; with reward components, also its bars and their check.
+    """Say what is wrong with a saved agent, in ranked findings, and write their report and videos.
 
     :param model: An SB3 or sb3-contrib zip, or an RL Zoo run's folder. These hold pickles, which can run any
         code: open only those you trust.
     :param vecnormalize: The file of VecNormalize statistics that the model was trained with; none to say that
         it saw raw observations.
     :param frame_stack: How many frames VecFrameStack stacked in training.
+    :param algo: The model's class, as a name such as PPO or as module:Class. By default, the file tells.
+    :param failure: Which episodes fail: terminated; truncated; KEY or KEY=VALUE, by the last step's info; or
+        module:function of that step. By default, is_success decides, or a known environment's rule.
+    :param feature_name: The name of the observation's next number; give one for each.
+    :param deterministic: Whether the agent takes its likeliest actions, as by default, or samples them.
     :param episodes: How many episodes to watch.
-    :param k: How many clips to keep.
+    :param k: How many clips of key states to keep.
+    :param before: The steps shown before a key state; by default those of 0.4 s, but 5 to 20.
+    :param after: Likewise, after it.
     :param method: How to select them; failures shows where bad episodes could last have been saved.
     :param importance: measured, to rank states by what other actions really change; or by the agent's own
         values, max_minus_min, best_minus_second or a component's name. By default max_minus_min for an agent that
         has action values of its own, else measured.
-    :param budget: About the most simulator steps for measuring key states; by default 3 for each step watched.
+    :param budget: About the most simulator steps for each of key states, rescues and inputs; 0 measures none.
     :param hold: For how many steps other actions are kept up; by default 1, and longer where 1 tells little.
-    :param critic_steps: Steps spent on fitting bars to an agent that has none. By default 50,000 for
-        discrete actions and a reward in parts, and else 0, for no bars.
+    :param critic_steps: Steps spent on fitting bars to an agent that has none, such as 50000. By default, none.
     :param max_steps: Cut episodes after this many steps.
     :param frames: Insist on the environment's frames, or make no video. By default, the clips of an environment
         that cannot draw show its observations.
+    :param n_jobs: Worker processes for measuring; -1 for one on each core.
     :param seed: The first episode's seed.
     :param out: The folder to write to; by default, a new one.
     :param overwrite: Replace earlier output in that folder.
@@ -78,22 +92,34 @@ def explain(
     name = model.resolve().stem
     with ExitStack() as cleanup:
         output = Output.folder(cleanup, out, f"{model.stem or name}-explained", AGENT_FILES, overwrite)
-        from sb3_xrl.cli.explain import checked_importance, explain_agent, open_agent, steps_for_critic
+        from sb3_xrl.cli.explain import check_bars_options, checked_importance, explain_agent, open_agent
+        from sb3_xrl.cli.failure import failure_rule
 
-        agent, env = open_agent(cleanup, model, options, vecnormalize, frame_stack, frames)
-        critic_steps = steps_for_critic(agent, env, options, critic_steps)
-        arguments: dict[str, Any] = {
-            "k": k,
-            "method": method,
-            "frames": frames,
-            "budget": budget,
-            "hold": hold,
-        }
-        if importance is not None:
-            arguments["importance"] = checked_importance(agent, importance)
-        shared = {"n_episodes": episodes, "max_steps": max_steps, "seed": seed}
-        results = explain_agent(agent, env, output, critic_steps, arguments, shared)
-        output.finish(results, f"{name} on {options.env}" if options.env else name)
+        agent, env = open_agent(cleanup, model, options, vecnormalize, frame_stack, frames, algo)
+        check_bars_options(agent, env, options, critic_steps)
+        diagnosis = explain_agent(
+            agent,
+            env,
+            output,
+            critic_steps or 0,
+            name=name,
+            n_episodes=episodes,
+            seed=seed,
+            failure=failure_rule(failure),
+            features=feature_name or None,
+            k=k,
+            before=before,
+            after=after,
+            method=method,
+            importance=importance and checked_importance(agent, importance),
+            hold=hold,
+            deterministic=deterministic,
+            frames=frames,
+            max_steps=max_steps,
+            budget=budget,
+            n_jobs=n_jobs,
+        )
+        output.finish(diagnosis, f"{name} on {options.env}" if options.env else name)
 
 
 @app.command(sort_key=2)
@@ -102,6 +128,8 @@ def compare(
     options: EnvOptions = EnvOptions(),
     vecnormalize: tuple[str, ...] = (),
     frame_stack: tuple[int, ...] = (),
+    failure: str | None = None,
+    deterministic: Switch = True,
     episodes: int = 100,
     k: int = 4,
     budget: int | None = None,
@@ -117,6 +145,8 @@ def compare(
         pickles, which can run any code: open only those you trust.
     :param vecnormalize: Once for each agent: its file of VecNormalize statistics, or none.
     :param frame_stack: Once for each agent: how many frames VecFrameStack stacked, or 1.
+    :param failure: Which episodes fail, as for explain.
+    :param deterministic: Whether the agents take their likeliest actions.
     :param episodes: How many episodes each agent plays.
     :param k: How many clips of disagreements to keep.
     :param budget: About the most simulator steps for finding them; by default 3 for each step of the episodes.
@@ -129,9 +159,11 @@ def compare(
     with ExitStack() as cleanup:
         output = Output.folder(cleanup, out, "comparison", COMPARISON_FILES, overwrite)
         from sb3_xrl.cli.compare import compare_agents, open_agents
+        from sb3_xrl.cli.failure import failure_rule
 
         agents, env = open_agents(cleanup, models, options, vecnormalize, frame_stack, frames)
-        arguments = {"k": k, "budget": budget, "max_steps": max_steps, "frames": frames}
+        arguments: dict[str, Any] = {"k": k, "budget": budget, "max_steps": max_steps, "frames": frames}
+        arguments |= {"failure": failure_rule(failure), "deterministic": deterministic}
         change = compare_agents(agents, env, output, n_episodes=episodes, seed=seed, **arguments)
         output.finish(change, " against ".join(agents) + (f" on {options.env}" if options.env else ""))
 

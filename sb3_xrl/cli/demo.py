@@ -7,7 +7,9 @@ from contextlib import ExitStack
 from typing import Any
 
 import pettingzoo
+from stable_baselines3.common.callbacks import BaseCallback
 
+from sb3_xrl.agents.loading import frozen_copy
 from sb3_xrl.cli.credit import explain_team
 from sb3_xrl.cli.explain import explain_agent
 from sb3_xrl.cli.output import Output
@@ -35,34 +37,56 @@ _TEAM_SETTINGS: dict[str, Any] = {
 }
 
 
-def run(cleanup: ExitStack, output: Output, effort: float, seed: int) -> list[Result]:
+def run(cleanup: ExitStack, output: Output, effort: float, seed: int) -> dict[str, Any]:
     """Train and explain both agents."""
-    return [*_driver(cleanup, output, effort, seed), *_team(cleanup, output, effort, seed)]
+    return {
+        "driver": _driver(cleanup, output, effort, seed),
+        "predators": _team(cleanup, output, effort, seed),
+    }
 
 
-def train_driver(effort: float = 1.0, seed: int = 0, progress_bar: bool = False) -> tuple[RDDQN, Any]:
+class _Checkpoint(BaseCallback):
+    """Keeps the model as it is a third of the way through training."""
+
+    earlier: Any = None
+
+    def _on_step(self) -> bool:
+        if self.earlier is None and 3 * self.num_timesteps >= self.model._total_timesteps:
+            self.earlier = frozen_copy(self.model)
+        return True
+
+
+def train_driver(effort: float = 1.0, seed: int = 0, **learning: Any) -> tuple[RDDQN, Any]:
     """The demo's driver, and its roads."""
     timesteps = round(450_000 * effort)
     settings = short_run_settings(timesteps, _ROADS)
     # The whole run stays in the buffer: that biases the bars a little, but this driver crashes half as often.
     settings.update(buffer_size=timesteps + _ROADS, gamma=0.85, batch_size=256, gradient_steps=2, seed=seed)
     roads = make_roads()
-    return RDDQN("RDMlpPolicy", roads, **settings).learn(timesteps, progress_bar=progress_bar), roads
+    return RDDQN("RDMlpPolicy", roads, **settings).learn(timesteps, **learning), roads
 
 
 def make_roads() -> Any:
     return make_paper_vec_env(_DRIVER, _ROADS, steps=_EPISODE_STEPS, render_mode="rgb_array")
 
 
-def _driver(cleanup: ExitStack, output: Output, effort: float, seed: int) -> list[Result]:
+def _driver(cleanup: ExitStack, output: Output, effort: float, seed: int) -> Result:
     print("Training a highway driver", file=sys.stderr)
-    model, roads = train_driver(effort, seed, progress_bar=True)
+    model, roads = train_driver(effort, seed, progress_bar=True, callback=(checkpoint := _Checkpoint()))
     cleanup.callback(roads.close)
     model.save(output.path / "driver.zip")
-    clips = {"k": max(2, min(8, round(8 * effort))), "method": "div", "frames": True}
-    episodes = {"n_episodes": max(round(1_000 * effort), 8), "seed": seed + _ROADS}
     return explain_agent(
-        model, roads, output, 0, clips, episodes, "More --effort trains and checks for longer."
+        model,
+        roads,
+        output,
+        remedy="More --effort trains and checks for longer.",
+        name="driver",
+        previous=checkpoint.earlier,
+        n_episodes=max(round(1_000 * effort), 8),
+        seed=seed + _ROADS,
+        k=max(2, min(6, round(6 * effort))),
+        method="div",
+        frames=True,
     )
 
 

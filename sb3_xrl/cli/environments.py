@@ -20,7 +20,7 @@ from gymnasium.envs.registration import find_highest_version, get_env_id, parse_
 from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv
 
 import sb3_xrl.envs  # noqa: F401
-from sb3_xrl.cli.arguments import EnvOptions, assignments, pairs, refuse
+from sb3_xrl.cli.arguments import EnvOptions, assignments, literal, pairs, refuse
 from sb3_xrl.cli.observations import fitted
 from sb3_xrl.presets import PRESETS
 from sb3_xrl.rewards import RewardComponents, names
@@ -111,8 +111,32 @@ def make_env(cleanup: ExitStack, options: EnvOptions, frames: bool | None, model
             f"{options.env} gives a {type(env).__name__}, not a Gymnasium environment or an SB3 VecEnv. "
             "For a PettingZoo team, use credit or train --team."
         )
-    env = fitted(env, getattr(model, "observation_space", None))
+    env = fitted(wrapped(env, options.wrapper), model)
     return describe(env, options, getattr(model, "objective_weights", None))
+
+
+def users_object(spec: str, option: str) -> Any:
+    """What ``module:name`` names."""
+    module, _, name = spec.rpartition(":")
+    if not hasattr(imported := import_users(module), name):
+        raise ValueError(f"{module} has no {name}. {option} takes module:name for one of your own.")
+    return getattr(imported, name)
+
+
+def wrapped(env: gym.Env, wrappers: tuple[str, ...]) -> gym.Env:
+    """The environment inside those of --wrapper."""
+    for item in wrappers:
+        spec, _, text = map(str.strip, item.partition("="))
+        if not isinstance(arguments := literal(text or "{}"), dict):
+            raise ValueError(
+                f"""--wrapper takes its arguments as JSON, as in 'TimeLimit={{"max_episode_steps": 9}}'; got {text}."""
+            )
+        env = users_object(spec if ":" in spec else f"gymnasium.wrappers:{spec}", "--wrapper")(
+            env, **arguments
+        )
+        if not isinstance(env, gym.Env):
+            raise TypeError(f"--wrapper {spec} must give a Gymnasium environment, but it gave {env!r}.")
+    return env
 
 
 def describe(env: gym.Env, options: EnvOptions, weights: dict[str, float] | None = None) -> gym.Env:
@@ -143,7 +167,10 @@ def _action_names(env: Any, options: EnvOptions) -> tuple[str, ...] | None:
 
 
 def _describe_vec_env(venv: VecEnv, options: EnvOptions) -> VecEnv:
-    given = {name: getattr(options, name) for name in ("component", "weight", "remainder", "action_name")}
+    given = {
+        name: getattr(options, name)
+        for name in ("wrapper", "component", "weight", "remainder", "action_name")
+    }
     if not isinstance(base := venv.unwrapped, DummyVecEnv):
         refuse(
             f"the environments inside a {type(base).__name__} cannot be wrapped afterwards. Let the factory "
@@ -151,6 +178,10 @@ def _describe_vec_env(venv: VecEnv, options: EnvOptions) -> VecEnv:
             **given,
         )
     elif any(given.values()):
+        refuse(
+            "a VecEnv's spaces are fixed. Let the factory apply it, or return one environment.",
+            wrapper=options.wrapper,
+        )
         base.envs = [describe(env, options) for env in base.envs]
     return venv
 

@@ -11,7 +11,9 @@ from pathlib import Path
 from typing import Any
 
 # The files that each command writes.
-AGENT_FILES = r"report\.html|summary\.(npz|mp4)|clip_\d{2,3}\.(mp4|png)|faithfulness\.npz|critic\.zip"
+AGENT_FILES = (
+    r"report\.html|diagnosis\.npz|summary\.(npz|mp4)|clip_\d{2,3}\.(mp4|png)|faithfulness\.npz|critic\.zip"
+)
 COMPARISON_FILES = r"report\.html|comparison\.npz|disagreements\.mp4"
 TEAM_FILES = r"report\.html|(episode|global|moments)\.npz|moments\.mp4"
 DEMO_FILES = rf"{AGENT_FILES}|{TEAM_FILES}|(driver|team)\.zip"

@@ -14,6 +14,8 @@ def load_groups(items: Sequence[str]) -> dict[str, list[Result]]:
     for item in items:
         name, path = name_and_path(item)
         files = sorted(path.glob("[!.]*.npz"), reverse=True) if path.is_dir() else [path]
+        if path / "diagnosis.npz" in files:  # which holds these two
+            files = [file for file in files if file.name not in ("summary.npz", "faithfulness.npz")]
         if not files:
             raise FileNotFoundError(f"{path} holds no .npz result files.")
         if path.is_dir() and len(items) > 1:

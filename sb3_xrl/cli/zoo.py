@@ -63,7 +63,10 @@ def make_env(cleanup: ExitStack, settings: Path, options: EnvOptions, frames: bo
         return wrap(inner) if wrap else inner
 
     venv = make_vec_env(
-        lambda: env, wrapper_class=lambda inner: environments.describe(wrapped(inner, "env_wrapper"), options)
+        lambda: env,
+        wrapper_class=lambda inner: environments.describe(
+            environments.wrapped(wrapped(inner, "env_wrapper"), options.wrapper), options
+        ),
     )
     venv = wrapped(venv, "vec_env_wrapper")
     if config.get("normalize"):

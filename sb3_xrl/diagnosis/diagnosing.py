@@ -94,7 +94,15 @@ def diagnose(
 
     def results() -> Iterator[Result]:
         watched = watch(
-            model, lent, n_episodes, settings, importance, failure, n_failures=min(k, _FAILURE_CLIPS)
+            model,
+            lent,
+            n_episodes,
+            settings,
+            importance,
+            failure,
+            None,
+            min(k, _FAILURE_CLIPS),
+            attributor.features,
         )
         outcomes: Any = watched.summary.outcomes
         yield from filter(None, [outcomes, watched.failures, watched.summary])

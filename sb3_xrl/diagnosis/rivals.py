@@ -93,7 +93,8 @@ def _simple_policies(space: ActionSpace, outcomes: Outcomes) -> Iterator[tuple[s
         # Of many actions, those that it favours and one that it shuns.
         order = np.argsort(-outcomes.action_shares, kind="stable").tolist()
         for action in sorted({*order[: _MOST_ACTIONS - 1], order[-1]}):
-            yield f"always {space.choices[action]}", changed(0, action)
+            if outcomes.action_shares[action] < 1:
+                yield f"always {space.choices[action]}", changed(0, action)
         return
     yield "all zeros", changed(0, 0)
     if saturated := list(outcomes.saturated):

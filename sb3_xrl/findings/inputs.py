@@ -11,7 +11,7 @@ from sb3_xrl.results import Attribution, Finding, Result
 from sb3_xrl.results.wording import listed, number, with_margin
 
 # Of the largest influence, and of the scale of the returns.
-_NEGLIGIBLE = 0.05
+_NEGLIGIBLE, _MUCH = 0.05, 0.4
 _MOST_NAMED = 3
 
 
@@ -24,7 +24,7 @@ def relied_on(results: Sequence[Result]) -> Iterator[Finding]:
             continue
         lost, blind = np.nan_to_num(found.return_lost), found.blind_lost[0]
         second = np.delete(lost, top).max(initial=0)
-        if found.clear[top] and len(lost) > 1 and lost[top] > max(2 * second, blind / 2):
+        if found.clear[top] and len(lost) > 2 and lost[top] > max(2 * second, _MUCH * _scale(results, found)):
             name, loss = found.features[top], with_margin(lost[top], found.return_margin[top])
             text = (
                 f"Without {name} it loses {loss} of its return of {number(found.mean_return or 0)}. Without all inputs "
@@ -35,7 +35,7 @@ def relied_on(results: Sequence[Result]) -> Iterator[Finding]:
         elif abs(blind) + found.blind_lost[1] <= _NEGLIGIBLE * _scale(results, found):
             change = with_margin(-blind, found.blind_lost[1], "+")
             text = f"Given all its inputs from other states, its return changes by {change}."
-            yield _finding("no_input", "It makes no use of its inputs", text, 0.72, None, index)
+            yield _finding("no_input", "It makes no use of its inputs", text, 0.6, None, index)
         else:
             text = f"{found.about_worth} {found.about_influence}"
             yield _finding("inputs", "What it relies on", text, 0.5, found.features[top], index)

@@ -11,6 +11,7 @@ import numpy as np
 
 from sb3_xrl.agents.episodes import EpisodeRunner, Steps
 from sb3_xrl.agents.visited import States, VisitedStates
+from sb3_xrl.attribution.features import Features
 from sb3_xrl.attribution.key_states import KeyStateInputs
 from sb3_xrl.highlights.importance import Scorer
 from sb3_xrl.rendering.recorders import Shot, step_rate, video_of
@@ -94,9 +95,14 @@ class ClipBuilder:
     Set ``why_no_frames`` if the moments hold observations in place of frames, and show ``visited`` every step.
     """
 
-    def __init__(self, settings: Settings, scorer: Scorer, runner: EpisodeRunner) -> None:
+    def __init__(
+        self, settings: Settings, scorer: Scorer, runner: EpisodeRunner, features: Features | None = None
+    ) -> None:
         self.settings, self.scorer, venv = settings, scorer, runner.venv
-        self.visited, self._key_states = VisitedStates(), KeyStateInputs(runner, scorer.critic, settings.seed)
+        self.visited, self._key_states = (
+            VisitedStates(),
+            KeyStateInputs(runner, scorer.critic, settings.seed, features),
+        )
         self.why_no_frames: str | None = None
         self._feature_names = feature_names(venv)
         self.step_rate = settings.steps_per_second or step_rate(venv)

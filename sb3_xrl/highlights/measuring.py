@@ -90,7 +90,9 @@ class Measurer:
         found: dict[int, tuple[int, dict[str, Any]]] = {
             n: (each.step, {"failure": each}) for n, each in failures.items()
         }
-        bar = progress(self._settings.progress_bar, "Searching for rescues", len(failures), "lower k", unit="episode")
+        bar = progress(
+            self._settings.progress_bar, "Searching for rescues", len(failures), "lower k", unit="episode"
+        )
         with self._branching(bar) as brancher:
             for done, (number, failure) in enumerate(failures.items()):
                 if self.n_steps < self.budget:
@@ -121,6 +123,16 @@ class Measurer:
         opened: list[Brancher] = []
         settings, runner = self._settings, self._runner
 
+        is_own = isinstance(shown, str)
+        bar: Any = (
+            progress(settings.progress_bar, str(shown), self.budget, "lower budget", unit="step")
+            if is_own
+            else shown
+        )
+
+        def advance(_: int) -> None:
+            bar.update(min(self.n_steps, self.budget) - bar.n if is_own else 0)
+
         def brancher() -> Brancher:
             if self.fault is not None:
                 raise self.fault
@@ -135,13 +147,11 @@ class Measurer:
                 )
             if not opened:
                 opened.append(stack.enter_context(self._brancher.opened()))
-                self._brancher.advance = lambda _: bar.update((min(self.n_steps, self.budget) - bar.n) * (bar is not shown))
+                self._brancher.advance = advance
             return self._brancher
 
         try:
             with ExitStack() as stack:
-                if isinstance(bar := shown, str):
-                    bar = progress(settings.progress_bar, bar, self.budget, "lower budget", unit="step")
                 stack.enter_context(bar)
                 yield brancher
         except (

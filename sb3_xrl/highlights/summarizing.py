@@ -22,6 +22,7 @@ from sb3_xrl.agents.episodes import EpisodeRunner, Steps, in_batches, made, open
 from sb3_xrl.agents.preset_components import with_preset_components
 from sb3_xrl.agents.stuck import StuckDetector
 from sb3_xrl.agents.visited import VisitedStates
+from sb3_xrl.attribution.features import Features
 from sb3_xrl.counterfactuals.branching import REPLAY_REMEDY
 from sb3_xrl.highlights import failures
 from sb3_xrl.highlights.clips import ClipBuilder, Method, Moment, Settings
@@ -105,8 +106,12 @@ def summarize(
     :param n_jobs: worker processes for measuring, as in joblib
     :param progress_bar: show progress; by default in a terminal or notebook, once the call has taken 2 seconds
     """
-    critic = find_critic(model, critic)
-    playing = default_deterministic(critic, deterministic), max_steps, n_jobs, progress_bar
+    playing = (
+        default_deterministic(find_critic(model, critic), deterministic),
+        max_steps,
+        n_jobs,
+        progress_bar,
+    )
     settings = Settings(k, before, after, gap, method, frames, steps_per_second, seed, budget, hold, *playing)
     return watch(model, env, n_episodes, settings, importance, failure, critic).summary
 
@@ -131,6 +136,7 @@ def watch(
     failure: Failure | None,
     critic: Any = None,
     n_failures: int = 0,
+    features: Features | None = None,
 ) -> Watched:
     """``summarize``, with up to so many clips of failures from the same episodes."""
     require_count(1, n_episodes=n_episodes)
@@ -146,7 +152,7 @@ def watch(
         has_own_values = runner.agent.has_action_values and not hasattr(critic, "explained_model")
         is_measured = importance == MEASURED or (can_rank and not importance and not has_own_values)
         proposal = "max_minus_min" if importance is None or is_measured else importance
-        builder = ClipBuilder(settings, Scorer(runner.agent, critic, proposal, runner), runner)
+        builder = ClipBuilder(settings, Scorer(runner.agent, critic, proposal, runner), runner, features)
         rules, n_failures = FailureRules.of(failure, runner.venv), n_failures * (method != "failures")
         job = _Job(runner, builder, n_episodes, rules, n_failures)
         summary = job.run(env, is_measured, must_measure=importance == MEASURED)

@@ -208,7 +208,7 @@ class Contrast(Result):
         return f"{filled} {wording.source}"
 
     def _list(self, names: Sequence[str]) -> str:
-        return listed((f"{name} ({number(self.difference[name], '+')})" for name in names), most=len(names))
+        return listed((f"{name} ({number(self.difference[name], '+')})" for name in names), most=6)
 
 
 def _fewest_exceeding(amounts: Mapping[str, float], threshold: float) -> tuple[str, ...]:

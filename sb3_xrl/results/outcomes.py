@@ -135,7 +135,9 @@ class Outcomes(Result):
             if count > 1 and not np.ptp(self.returns):
                 return "Every episode earns the same."
             worst = np.argsort(self.returns, kind="stable")[: max(min(count // 2, 3), 1)]
-            named = listed(f"{number(self.returns[index])} (seed {self.seeds[index]})" for index in worst)
+            # Rewards may be float32, so a sum that should be 0 may not be.
+            returns = self.returns * (np.abs(self.returns) > 1e-6 * np.abs(self.returns).max())
+            named = listed(f"{number(returns[index])} (seed {self.seeds[index]})" for index in worst)
             return f"Its worst {'episodes earn' if len(worst) > 1 else 'episode earns'} {named}."
         low, high = self.failure_interval
         n_cut = int(np.sum(np.equal(self.endings, "cut") & ~self.failed))

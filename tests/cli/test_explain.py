@@ -2,16 +2,19 @@ import sys
 from pathlib import Path
 
 import gymnasium as gym
+import numpy as np
 import pytest
 import sb3_contrib
 import stable_baselines3 as sb3
-from stable_baselines3.common.env_util import make_vec_env
+from stable_baselines3.common.env_util import make_atari_env, make_vec_env
 from stable_baselines3.common.envs import BitFlippingEnv
+from stable_baselines3.common.torch_layers import FlattenExtractor
 from stable_baselines3.common.vec_env import VecFrameStack, VecNormalize
 
 from sb3_xrl import RDDQN, load, summarize
 from sb3_xrl.agents.loading import load_model
 from sb3_xrl.cli.arguments import literal
+from sb3_xrl.cli.report import load_groups
 from sb3_xrl.results import Faithfulness
 from tests.worlds import MaskedMine, Painted, Pictures, mine, stakes_model, weights
 
@@ -49,7 +52,7 @@ def test_train_then_explain_writes_everything_and_overwrites_only_when_asked(com
     report = Path(command(f"explain {QUICK} --out out", "my drïver.zip", *env))
     assert sorted(file.name for file in report.parent.iterdir()) == [
         *("clip_01.mp4", "clip_01.png", "clip_02.mp4", "clip_02.png"),
-        *("faithfulness.npz", "report.html", "summary.mp4", "summary.npz"),
+        *("diagnosis.npz", "faithfulness.npz", "report.html", "summary.mp4", "summary.npz"),
     ]
     assert load("out/faithfulness.npz").components == ("speed", "right_lane", "crash", "survival")
     with pytest.raises(SystemExit, match="--overwrite"):
@@ -64,7 +67,7 @@ def test_train_then_explain_writes_everything_and_overwrites_only_when_asked(com
         "report.html",
         "report-2.html",
     ]
-    assert Path("report.html").read_text(encoding="utf-8").count("<video") == 4
+    assert [type(each).__name__ for each in load_groups(["out"])[""]] == ["Diagnosis"]
 
 
 def test_a_run_that_fails_halfway_leaves_all_the_earlier_output(command):
@@ -109,7 +112,7 @@ def test_statistics_are_required_and_applied_in_the_order_of_training(wrap, comm
     model = sb3.PPO("MlpPolicy", wrap(make_vec_env("CartPole-v1")), n_steps=64, n_epochs=1).learn(64)
     model.save("ppo")
     model.get_vec_normalize_env().save("statistics.pkl")
-    line = f"explain ppo.zip --env CartPole-v1 {QUICK} --no-frames --frame-stack 2"
+    line = f"explain ppo.zip --env CartPole-v1 {QUICK} --no-frames --frame-stack 2 --before 5 --after 5"
     with pytest.raises(SystemExit, match="--vecnormalize"):
         command(line)
     command(f"{line} --vecnormalize statistics.pkl")
@@ -153,6 +156,65 @@ def test_bars_that_cannot_be_checked_still_get_their_report(command):
     assert "holds no check" in Path(report).read_text(encoding="utf-8")
 
 
+class Lazy(sb3.PPO):
+    def predict(self, observation, *args, **kwargs):
+        return np.zeros(len(observation), int), None
+
+
+def leans_right(step):
+    return step.next_obs[2] > 0
+
+
+@pytest.mark.parametrize(
+    ("failure", "rate"),
+    [("terminated", 1), ("truncated", 0), (f"{__name__}:leans_right", 1), ("lives=3", 1), ("lives", 1)],
+)
+def test_a_users_algorithm_wrappers_names_and_rule_for_failure_are_used(failure, rate, command):
+    sb3.PPO("MlpPolicy", "CartPole-v1").save("model")
+    wrappers = f'--wrapper TimeLimit={{"max_episode_steps":50}} --wrapper {__name__}:Lives'
+    names = "--feature-name a --feature-name b --feature-name c --feature-name d"
+    options = f"--algo {__name__}:Lazy --failure {failure} {wrappers} {names} --before 1 --after 2"
+    command(
+        f"explain model.zip --env CartPole-v1 {QUICK} --no-frames --budget 0 --method frequency {options}"
+    )
+    found = load("model-explained/diagnosis.npz")
+    outcomes, clips = found.results[0], load("model-explained/summary.npz").clips
+    assert (outcomes.failure_rate, outcomes.action_shares[0], found.agent) == (rate, 1, "model")
+    assert max(len(clip.step_labels) for clip in clips) <= 4
+    assert clips[0].attribution.features == ("a", "b", "c", "d")
+    assert found.verdict in command.stderr
+    assert not Path("model-explained/critic.zip").exists()
+
+
+class Lives(gym.Wrapper):
+    def step(self, action):
+        *outcome, info = self.env.step(action)
+        return *outcome, {**info, "lives": 3}
+
+
+def test_sampled_actions_and_no_critic_unless_asked(command):
+    sb3.PPO("MlpPolicy", mine()).save("model")
+    command(f"explain model.zip --env tests.worlds:mine {QUICK} --no-frames --no-deterministic --algo ppo")
+    outcomes = load("model-explained/summary.npz").outcomes
+    assert (outcomes.settings["deterministic"], outcomes.components) == (False, ("gold", "risk"))
+    assert not Path("model-explained/critic.zip").exists()
+
+
+def test_an_atari_agent_gets_its_usual_preprocessing(command):
+    import ale_py  # noqa: F401
+
+    venv = VecFrameStack(make_atari_env("PongNoFrameskip-v4"), 4)
+    small = {"features_extractor_class": FlattenExtractor, "net_arch": []}
+    sb3.A2C("CnnPolicy", venv, policy_kwargs=small).save("model")
+    command(
+        "explain model.zip --env PongNoFrameskip-v4 --episodes 1 --k 1 --max-steps 2 --budget 0 --no-frames"
+    )
+    (clip,) = load("model-explained/summary.npz").clips
+    assert "AtariWrapper and a stack of 4 frames" in command.stderr
+    assert clip.observation.shape == (4, 84, 84)
+    assert clip.attribution.heat_map().shape == (84, 84)
+
+
 def test_a_her_model_loads(tmp_path):
     sb3.DQN(
         "MultiInputPolicy", BitFlippingEnv(3), replay_buffer_class=sb3.HerReplayBuffer, buffer_size=9
@@ -181,6 +243,18 @@ def test_a_users_factory_in_the_current_folder_takes_arguments(command, monkeypa
         ("explain model.zip --env CartPole-v1", "The model observes"),
         ("explain model.zip --env CartPole-v1 -e config={a:1", "Write JSON"),
         ("explain model.zip --env CartPole-v1 --out notes.zip/out", "Cannot write"),
+        (
+            "explain model.zip --env CartPole-v1 --algo SAC",
+            "is from RDDQN, and not from SAC. Leave out --algo",
+        ),
+        ("explain model.zip --env CartPole-v1 --algo PO", "Name one of a2c"),
+        ("explain model.zip --env CartPole-v1 --wrapper Nothing", "has no Nothing"),
+        ("explain model.zip --env CartPole-v1 --wrapper TimeLimit=3", "arguments as JSON"),
+        ("explain model.zip --env tests.worlds:Painted --failure fell", "needs info.'fell'"),
+        (
+            "explain model.zip --env tests.worlds:Painted --feature-name a --feature-name b",
+            "--feature-name gives 2",
+        ),
         ("explain . --env CartPole-v1", "not an RL Zoo run"),
         ("train --env Pendulum-v1", "Discrete"),
         ("report model.zip", "not an sb3_xrl result"),

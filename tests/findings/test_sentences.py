@@ -3,9 +3,10 @@ import dataclasses
 import numpy as np
 import pytest
 
-from sb3_xrl import Decomposition, ShapleyValues, write_report
+from sb3_xrl import Decomposition, ShapleyValues, check_decomposition, summarize, write_report
 from sb3_xrl.findings import findings_of as findings
 from tests import samples
+from tests.worlds import Painted, set_heads, stakes_model
 
 
 def team(values, stderr):
@@ -112,3 +113,26 @@ def test_values_of_unknown_error_rank_no_one():
     (finding,) = findings([unknown])
     assert finding.is_caveat
     assert "unknown" in finding.text
+
+
+def test_a_component_that_gains_here_and_loses_there_does_not_cancel():
+    values = [[[10.0, 1], [9, 1]], [[-10.0, 1], [-11, 1]]]
+    why = Decomposition(q_values=values, components=("goal", "alive"), action_names="xy", action=[0, 0])
+    assert "a gain or a loss from goal (91% of all parts)" in findings([why])[0].text
+
+
+def test_a_check_covers_only_its_own_network():
+    one, other = stakes_model(), set_heads(stakes_model(), np.ones((1, 2, 2)))
+    shown = [summarize(one, Painted(), 2, 1, frames=False, budget=0), one.explain(np.ones(1))]
+    for result in shown:
+        kinds = [
+            [each.kind for each in findings([result, check_decomposition(model, Painted(), 5)])]
+            for model in (one, other)
+        ]
+        assert ["unchecked" in each for each in kinds] == [False, True]
+
+
+def test_no_rule_trips_over_nan_or_an_empty_summary():
+    why = Decomposition(q_values=[[np.nan], [1]], components="a", action_names="xy", action=1)
+    empty = dataclasses.replace(samples.summary(), clips=(), method="frequency")
+    assert findings([why, empty])[0].text == "No state was chosen."
