@@ -150,7 +150,9 @@ def _font_with(letters: frozenset[str]) -> ImageFont.FreeTypeFont:
     """Matplotlib's own font, or else an installed one that has these letters."""
     from matplotlib import font_manager  # slow to import
 
-    usual = font_manager.findfont(font_manager.FontProperties("DejaVu Sans", "normal", "normal", "normal"))
+    usual = font_manager.findfont(
+        font_manager.FontProperties(family="DejaVu Sans", style="normal", weight="normal")
+    )
     # The Last Resort font has a placeholder for every letter.
     others = [font.fname for font in font_manager.fontManager.ttflist if "Last Resort" not in font.name]
     fitting = (
