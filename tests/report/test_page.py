@@ -18,7 +18,7 @@ from sb3_xrl.report import contents
 from sb3_xrl.report.blocks import Text
 from sb3_xrl.report.cards import CARDS
 from sb3_xrl.report.cards.card import Card, View
-from sb3_xrl.results import Finding, Result
+from sb3_xrl.results import Diagnosis, Finding, Result
 from sb3_xrl.results.wording import number, numbers_apart, with_margin
 from sb3_xrl.utils.palette import COLOURS
 from tests import samples
@@ -122,6 +122,24 @@ def test_a_difference_is_claimed_only_beyond_its_interval(late, text):
 
 def test_agents_with_other_rewards_are_not_compared():
     assert '"one"' not in words(markup({"one": samples.outcomes(), "two": samples.outcomes(n_components=2)}))
+
+
+def test_training_and_the_pay_of_each_action_have_charts_and_a_training_gap_shows_its_own():
+    outcomes = dataclasses.replace(
+        samples.outcomes(),
+        action_rewards=[[1, 2, -1], [0, -5, 0], [0, 0, 0]],
+        training_returns=np.full(20, 70.0),
+        monitored_returns=np.full(12, 30.0),
+    )
+    gap = Finding(kind="training_gap", topic="Worse", text="It is worse.", is_alarm=True)
+    page = markup(Diagnosis(agent="it", findings=[gap], results=[outcomes]))
+    assert labels(page.partition("<article")[0], "returns in training") == ["70", "30"]
+    assert labels(page, "returns by action") == ["-5", "+2", "0"]
+    assert [trace["x"] for trace in figure(page, "returns by action")["data"][:3]] == [
+        [0, 1, 0],
+        [-5, 2, 0],
+        [0, -1, 0],
+    ]
 
 
 def test_likeliest_and_sampled_actions_share_a_chart():

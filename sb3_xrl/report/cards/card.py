@@ -36,7 +36,7 @@ class View:
     """
 
     blocks: Blocks
-    pictures: Mapping[str | None, Pane] = field(default_factory=dict)
+    pictures: Mapping[str | None, Pane | None] = field(default_factory=dict)
     scene: Picture | None = None
     figures: Sequence[Figure] = ()
     verdict: str = ""

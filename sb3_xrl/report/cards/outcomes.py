@@ -8,9 +8,9 @@ from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
-from sb3_xrl.estimators.differences import margins
+from sb3_xrl.estimators.differences import margins, mean_margins
 from sb3_xrl.report.blocks import Column, Pane, Row, Table, Text
-from sb3_xrl.report.cards.card import Card, Entry, Figure, Shared, View
+from sb3_xrl.report.cards.card import STACK_HINT, Card, Entry, Figure, Shared, View
 from sb3_xrl.report.charts.parts import Scale
 from sb3_xrl.report.charts.rows import Bar, Cloud, bar_chart, cloud_chart
 from sb3_xrl.results import Outcomes
@@ -24,21 +24,24 @@ def _view(entries: Sequence[Entry], shared: Shared) -> View:
         firsts.setdefault(entry.agent, entry.result)
     (first, old), *others = firsts.items()
     changes = [_difference(first, old, name, new) for name, new in others if _is_same_task(old, new)]
-    returns, components, actions = returns_pane(named), _components_pane(named, shared), _actions_pane(named)
     sentences = changes or ([] if others else [f"{old.about_returns} {old.about_failures}"])
-    pictures: dict[str | None, Pane] = dict.fromkeys(old.action_names, actions)
-    if components:
-        pictures |= dict.fromkeys(old.components, components)
+    returns, components, actions = returns_pane(named), _components_pane(named, shared), _actions_pane(named)
+    training = _training_pane(named)
+    left, right = [returns, training, actions], [components, _action_rewards_pane(named, shared)]
+    blocks = [
+        *map(Text, sentences),
+        Row([Column(left), Column(right)] if components else [*left, *right]),
+        outcomes_table(named),
+        _components_table(named) if components else None,
+    ]
+    pictures: dict[str | None, Pane | None] = {
+        **dict.fromkeys((*old.action_names, *(old.dimensions or ())), actions),
+        **dict.fromkeys(old.components, components),
+        "training_gap": training,
+        None: returns,
+    }
     return View(
-        [
-            *map(Text, sentences),
-            Row([Column([returns, actions]), components] if components else [returns, actions]),
-            outcomes_table(named),
-            _components_table(named) if components else None,
-        ],
-        pictures=pictures | {None: returns},
-        figures=() if others else _figures(old),
-        verdict=changes[-1] if changes else "",
+        blocks, pictures, figures=() if others else _figures(old), verdict=changes[-1] if changes else ""
     )
 
 
@@ -116,6 +119,27 @@ def returns_pane(named: Mapping[str, Outcomes]) -> Pane:
     return Pane("Each episode's return", blocks, "measured")
 
 
+def _training_pane(named: Mapping[str, Outcomes]) -> Pane | None:
+    clouds = []
+    for label, each in named.items():
+        if each.training_returns is None or not len(each.training_returns):
+            continue
+        for when, returns in (("end of training", each.training_returns), ("now", each.logged_returns)):
+            mean = Bar(
+                f"{when}: {label}" if len(named) > 1 else when,
+                returns.mean(),
+                mean_margins(returns[:, None]).item(),
+            )
+            clouds.append(Cloud(mean, returns, [when] * len(returns), np.zeros(len(returns), bool)))
+    if not clouds:
+        return None
+    chart = cloud_chart(
+        "returns in training", clouds, Scale(has_zero=False), "return of an episode, as training logs it"
+    )
+    hint = "The last episodes of training, in which it may have explored, beside those that were played here."
+    return Pane("Now and in training", [chart, Text(hint, "hint")], "measured")
+
+
 def _interleaved(named: Mapping[str, Outcomes], bars_of: Callable[[Outcomes], Sequence[Bar]]) -> list[Bar]:
     """The largest first, and each beside the other agents' bars of the same name."""
     found = [(label, bar) for label, each in named.items() for bar in bars_of(each)]
@@ -161,6 +185,30 @@ def _actions_pane(named: Mapping[str, Outcomes]) -> Pane:
         bar_chart("actions", _interleaved(named, bars_of), scale, title, tick_format=".0%"),
         "measured",
     )
+
+
+def _action_rewards_pane(named: Mapping[str, Outcomes], shared: Shared) -> Pane | None:
+    paid = (each for each in named.values() if each.action_rewards is not None)
+    paints = shared.paints(name for each in paid for name in each.components)
+    if len(paints) < 2:
+        return None
+
+    def bars_of(each: Outcomes) -> list[Bar]:
+        if each.action_rewards is None:
+            return []
+        rows = (dict(zip(each.components, row, strict=True)) for row in each.action_rewards.tolist())
+        return [
+            Bar(name, sum(row.values()), parts=[row.get(part, 0) for part in paints])
+            for name, row in zip(each.action_names, rows, strict=True)
+        ]
+
+    bars = _interleaved(named, bars_of)
+    chart = bar_chart("returns by action", bars, Scale(), "mean reward of an episode", paints, "+")
+    hint = (
+        "What was paid on the steps with each action, in these episodes and with no interval. The action need not be "
+        f"its cause. {STACK_HINT}"
+    )
+    return Pane("On which steps it is paid", [*chart, Text(hint, "hint")], "measured")
 
 
 def _percent(share: float) -> str:

@@ -291,8 +291,8 @@ def _estimates(rows: Sequence[Bar], labels: list[str], has_dots: bool) -> dict[s
             "array": rounded(margin or math.nan for margin in margins),
             "visible": any(margins),
             "color": INK,
-            "thickness": 1.6,
-            "width": 3,
+            "thickness": 1.8,
+            "width": 0,  # caps would also mark an unknown error, as if it were 0
         },
     }
 
