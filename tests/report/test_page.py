@@ -213,6 +213,14 @@ def test_a_large_batch_contrasts_each_state_with_its_runner_up():
     ]
 
 
+def test_a_contrast_of_20_components_names_the_top_few_and_charts_them_all():
+    values = [[*np.linspace(1, 1.1, 10), *np.linspace(-0.9, -1, 10)], [0] * 20]
+    why = dataclasses.replace(samples.decomposition(2, 20), q_values=values, action=0)
+    page = markup(why.why_not(1))
+    assert len(re.findall(r"\([+-]\d", words(page, "<article", "</article>"))) <= 10
+    assert [len(rows) for rows in labels(page, "expected difference")["of"]] == [10, 10]
+
+
 def test_a_failures_risk_has_its_interval():
     (clip,) = samples.failures().clips
     failure = dataclasses.replace(clip.failure, risk_futures={0: 8, 12: 32, 15: 0})

@@ -8,7 +8,7 @@ from sb3_xrl.report.blocks import Blocks, Pane, Row, Select, Text, Varying
 from sb3_xrl.report.cards.card import FAINT_HINT, Card, Shared, View
 from sb3_xrl.report.cards.outcomes import outcomes_table, returns_pane
 from sb3_xrl.report.charts.rows import Bar, bar_chart, largest_first
-from sb3_xrl.results import Comparison, Result
+from sb3_xrl.results import Comparison, Result, comparison
 
 
 def _view(change: Comparison, shared: Shared) -> View:
@@ -49,7 +49,7 @@ def _bars(pair: Comparison, shared: Shared) -> list[Bar]:
 
 
 def _is_against(others: str | None, result: Result) -> bool:
-    return isinstance(result, Comparison) and result.settings.get("against") == others
+    return isinstance(result, Comparison) and result.against == others
 
 
 def _summaries(change: Comparison, others: object) -> list[Result]:
@@ -67,11 +67,11 @@ SIMPLE_POLICIES = _card(
     id="simple-policies",
     heading="Against simple policies",
     lead="Simple policies, such as acting at random, played the same seeds as the agent.",
-    accepts=functools.partial(_is_against, "simple policies"),
+    accepts=functools.partial(_is_against, comparison.SIMPLE_POLICIES),
 )
 OTHER_ACTIONS = _card(
     id="sampled",
     heading="Sampled against likeliest actions",
     lead="The agent played the same seeds twice: once taking its likeliest action, and once sampling its actions.",
-    accepts=functools.partial(_is_against, "other actions"),
+    accepts=functools.partial(_is_against, comparison.OTHER_ACTIONS),
 )
