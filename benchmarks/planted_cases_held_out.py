@@ -1,5 +1,7 @@
 """Planted faults that were written after diagnose's rules were frozen, without reading them."""
 
+from tempfile import TemporaryDirectory
+
 import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
@@ -8,6 +10,8 @@ from planted_cases import Case, paid, ppo
 from stable_baselines3 import A2C, DQN, PPO, SAC
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.utils import LinearSchedule
+
+from sb3_xrl import load_model
 
 
 class Gyroscope(gym.ObservationWrapper):
@@ -152,7 +156,10 @@ def dead_input(is_faulty, seed, trained):
 
 
 def lost_normaliser(is_faulty, seed, trained):
-    """The user's own scaling wrapper is left off after training."""
+    """The user's own scaling wrapper is left off after training.
+
+    The check of inputs refuses that, and names the cause. This user overrules it, as the error allows.
+    """
 
     def scaled():
         return TransformObservation(Room(), lambda degrees: (degrees - 20) / 5, None)
@@ -161,7 +168,10 @@ def lost_normaliser(is_faulty, seed, trained):
     model = SAC(
         "MlpPolicy", make_vec_env(scaled, 4, seed), batch_size=64, seed=seed, device="cpu", **settings
     )
-    return {"model": trained(model, 6_000), "env": Room() if is_faulty else scaled()}
+    with TemporaryDirectory() as folder:
+        trained(model, 6_000).save(f"{folder}/model.zip")
+        model = load_model(f"{folder}/model.zip", vecnormalize=False)
+    return {"model": model, "env": Room() if is_faulty else scaled()}
 
 
 def standing_still(is_faulty, seed, trained):
