@@ -1,7 +1,7 @@
 """The default explain_global beside that of release 0.2.0, which explained every state of 20 episodes.
 
 python benchmarks/global_credit.py error [--players 6] [--lengths 25 100 400] [--sampling]
-python benchmarks/global_credit.py stock [pursuit multiwalker pistonball] [--step-budget N]
+python benchmarks/global_credit.py stock [pursuit multiwalker pistonball pistonball_cnn] [--n-episodes N]
 python benchmarks/global_credit.py coverage
 """
 
@@ -107,12 +107,12 @@ def stock(arguments):
     for name in arguments.worlds:
         make = WORLDS[name]
         policy = {"multiwalker": stand_still, "pistonball": lower_left_of_the_ball}.get(name)
-        policy = policy or train_team(make, 0, n_envs=1, n_steps=4, seed=0)
+        policy = policy or train_team(make, 0, n_envs=1, n_steps=16, seed=0)
         team, start = ShapleyExplainer(make, policy), time.perf_counter()
-        result = team.explain_global(step_budget=arguments.step_budget)
+        result = team.explain_global(arguments.n_episodes, step_budget=arguments.step_budget)
         seconds = time.perf_counter() - start
         lengths = result.settings["episode_lengths"]
-        steps = old_steps(lengths, len(team.players), name != "pistonball", result.restore == "replay")
+        steps = old_steps(lengths, len(team.players), True, result.restore == "replay")
         print(
             f"| {name} | {result.restore} | {len(lengths)} of {np.mean(lengths):.0f} steps | {result.n_steps:,} | "
             f"{seconds / 60:.1f} | {steps:,.0f} | {steps * seconds / result.n_steps / 3600:.0f} |\n{result}",
@@ -226,8 +226,9 @@ if __name__ == "__main__":
     parser.add_argument("--lengths", type=int, nargs="+", default=[25, 100, 400])
     parser.add_argument("--episodes", type=int, default=40, help="from which the old error is estimated")
     parser.add_argument("--sampling", action="store_true", help="let the policy sample its actions")
+    parser.add_argument("--n-episodes", type=int, help="of the stock worlds; by default as the budget allows")
     parser.add_argument("--step-budget", type=int)
     parser.add_argument("--trials", type=int, default=200)
-    parser.add_argument("--models", default=".", help="where to keep trained models")
+    parser.add_argument("--models", default="runs/global_credit", help="where to keep trained models")
     arguments = parser.parse_args()
     {"error": error, "stock": stock, "coverage": coverage}[arguments.table](arguments)

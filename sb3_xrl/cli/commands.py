@@ -277,7 +277,7 @@ def credit(
     :param episodes: How many episodes the overall values average over; by default, as --step-budget allows.
     :param states: Average over all steps, or over first states for shares of a whole episode's return.
     :param step_budget: About the most simulator steps for each of the episode, the overall values and the
-        moments. By default 1,200,000 over the number of agents.
+        moments. By default 1,000,000 over the number of agents.
     :param tolerance: Play episodes until each overall value's standard error is at most this.
     :param budget: The most rollouts for one state.
     :param method: The estimator for one state.

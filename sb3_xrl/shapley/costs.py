@@ -10,7 +10,7 @@ from sb3_xrl.estimators import Plan
 from sb3_xrl.estimators.regression import least_budget
 
 # A step of PettingZoo's slowest environments takes about 0.5 ms an agent, so these are about ten minutes.
-AGENT_STEPS = 1_200_000
+AGENT_STEPS = 1_000_000
 # The survey of rewards gets this share of a budget of steps.
 SURVEY_SHARE = 0.05
 _LEAST_ROLLOUTS = 64

@@ -227,7 +227,7 @@ class ShapleyExplainer:
         :param n_episodes: how many episodes to play; by default 20, or as many as ``step_budget`` pays for
         :param states: ``"all"`` averages over every step, as the paper does; ``"initial"`` over first states
             alone, which gives each player's share of a whole episode's return
-        :param step_budget: about the most simulator steps; by default 1,200,000 over the number of agents that
+        :param step_budget: about the most simulator steps; by default 1,000,000 over the number of agents that
             act in a step. Four times as many halve the errors.
         :param budget: the most rollouts for one state; by default a quarter of :meth:`explain`'s. A larger one
             raises the default ``step_budget`` in proportion.
