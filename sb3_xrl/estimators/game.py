@@ -62,7 +62,7 @@ class Estimate(NamedTuple):
     """Shapley values and their standard errors, (players, columns), with the payoffs of none and of all.
 
     ``dof`` is (players,): the degrees of freedom behind the first column's standard errors.
-    ``gain_margin`` is half the width of the 95% interval of ``total - baseline``.
+    ``gain_margin`` is half the width of the 95% interval of ``total - baseline``, from ``gain_dof`` of them.
     """
 
     values: np.ndarray
@@ -75,6 +75,7 @@ class Estimate(NamedTuple):
     method: str
     interactions: Interactions | None = None
     gain_margin: float = math.nan
+    gain_dof: int = 1
 
     @property
     def margin(self) -> np.ndarray:

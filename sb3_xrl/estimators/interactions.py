@@ -76,13 +76,12 @@ def with_interactions(estimator: Estimator, n_players: int) -> Estimator:
             break
     coalitions, seeds, values, sampled = map(np.concatenate, zip(*log, strict=True))
     if estimate.exact and count == 2**n_players:
-        pairs = _rounded(weighted_sum(coalitions, values[None] - values[0])[0], np.abs(values).max())
-        return estimate._replace(interactions=Interactions(pairs, np.zeros_like(pairs), 1), gain_margin=0.0)
+        sums = _rounded(weighted_sum(coalitions, values[None] - values[0])[0], np.abs(values).max())
+        return estimate._replace(interactions=Interactions(sums, np.zeros_like(sums), 1), gain_margin=0.0)
     rollouts = _Rollouts(coalitions, seeds, values, sampled)
-    return estimate._replace(
-        interactions=rollouts.interactions(estimate.stderr[:, 0]) if n_players <= _MOST_PLAYERS else None,
-        gain_margin=rollouts.gain_margin(estimate.stderr[:, 0]),
-    )
+    pairs = rollouts.interactions(estimate.stderr[:, 0]) if n_players <= _MOST_PLAYERS else None
+    margin, dof = rollouts.gain_margin(estimate.stderr[:, 0])
+    return estimate._replace(interactions=pairs, gain_margin=margin, gain_dof=dof)
 
 
 class _Rollouts:
@@ -99,17 +98,17 @@ class _Rollouts:
         # In the order of play, so that each stratum is spread over the groups.
         self._groups = firsts.argsort().argsort()[numbers] % self._n_groups
 
-    def gain_margin(self, value_stderr: np.ndarray) -> float:
-        """Half the 95% interval of the full coalition's payoff less the empty one's."""
+    def gain_margin(self, value_stderr: np.ndarray) -> tuple[float, int]:
+        """Half the 95% interval of the full coalition's payoff less the empty one's, and its degrees of freedom."""
         rows = self._sizes % self._n_players == 0
         if not self._sampled[rows].any():
-            return 0.0
+            return 0.0, 1
         if (found := self._means(rows, self._sizes[rows] // self._n_players, 2)) is None:
-            return math.nan
+            return math.nan, 1
         means, n_groups = found
         gains = np.diff(means[1:], axis=1)[..., None]
         stderr = Spread.jackknife(gains, 0).stderr(np.array([self._scale]))[0, 0]
-        return float(stdtrit(n_groups - 1, 0.975) * np.maximum(stderr, value_stderr.max()))
+        return float(stdtrit(n_groups - 1, 0.975) * np.maximum(stderr, value_stderr.max())), n_groups - 1
 
     def interactions(self, value_stderr: np.ndarray) -> Interactions | None:
         n_players, sizes = self._n_players, self._sizes

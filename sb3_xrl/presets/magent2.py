@@ -29,7 +29,7 @@ _SIDES = {
 }
 PRESETS = {
     f"magent2.environments.{world}": Preset(
-        no_op=_stay, team=_side(side), reseed=lambda env, seed: env.seed(seed)
+        no_op=_stay, team=_side(side), step_cost=0.1, reseed=lambda env, seed: env.seed(seed)
     )
     for world, side in _SIDES.items()
 }

@@ -39,6 +39,7 @@ class Preset:
     :param speakers: the agents all of whose actions, the no-op too, send a message
     :param set_silent: ``set_silent(env, speaker, is_silent)`` stops or restores a speaker's messages
     :param reseed: ``reseed(env, seed)`` seeds a generator in compiled code, and leaves the state alone
+    :param step_cost: the time of an agent's step over that in pistonball or pursuit; it divides the default budget
     :param draws_only_in_python: whether its compiled code is known to draw no random number during an episode
     :param observes_its_picture: whether the agents see the world only if it is made with a ``render_mode``
 
@@ -71,6 +72,7 @@ class Preset:
     speakers: Callable[[Any], Sequence[Hashable]] = lambda env: ()
     set_silent: Callable[[Any, Hashable, bool], None] | None = None
     reseed: Callable[[Any, int], None] | None = None
+    step_cost: float = 1
     draws_only_in_python: bool = False
     observes_its_picture: bool = False
     batches: Callable[[Any], Any] = lambda env: None

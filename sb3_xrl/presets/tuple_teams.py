@@ -24,8 +24,12 @@ def _only_in_a_window(env: Any) -> Any:
 
 
 _GRID = Preset(no_op=0, team=_all_agents, registers_ids=True, render=_only_in_a_window)
-PRESETS = {
-    "highway_env.envs": Preset(no_op=_idle, team=_all_agents, render=highway.PRESETS["highway_env"].render),
-    "lbforaging": _GRID,
-    "rware": _GRID,
-}
+_ONE_DRIVER = highway.PRESETS["highway_env"]
+_DRIVERS = Preset(
+    no_op=_idle,
+    team=_all_agents,
+    step_cost=50,
+    render=_ONE_DRIVER.render,
+    stop_drawing=_ONE_DRIVER.stop_drawing,
+)
+PRESETS = {"highway_env.envs": _DRIVERS, "lbforaging": _GRID, "rware": _GRID}

@@ -115,7 +115,7 @@ def _draw_interactions(credit: ShapleyValues, ax: Axes) -> None:
     reach = np.abs(sizes).max() or 1.0
     # Noise gets no colour.
     shown = np.ma.array(sizes * is_clear, mask=np.eye(len(sizes), dtype=bool))
-    image = ax.imshow(shown, cmap="RdBu", vmin=-1.6 * reach, vmax=1.6 * reach, aspect="auto")
+    image = ax.imshow(shown, cmap="RdBu", vmin=-2 * reach, vmax=2 * reach, aspect="auto")
     scale = ax.figure.colorbar(image, ax=ax, label="← stand-ins   |   better together →")
     scale.ax.set_ylim(-reach, reach)
     has_numbers = len(sizes) <= _MOST_PLAYERS_WITH_NUMBERS

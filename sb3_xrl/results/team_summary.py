@@ -23,6 +23,7 @@ class TeamClip(Result):
     :param hold: how many they are
     :param credit: the Shapley values of the game in which players are left out for those steps alone
     :param stake_margin: half the width of the 95% interval of ``stake``; NaN if it is unknown
+    :param strictness: how many such margins the stake must lie from 0, given the number of clips that were measured
     :param first_step: the step at which the clip begins
     :param rewards: the team's reward at each of the clip's steps
     :param frames: a picture at each of the clip's steps and after the last; None without frames
@@ -34,6 +35,7 @@ class TeamClip(Result):
     hold: int
     credit: ShapleyValues
     stake_margin: float
+    strictness: float = field(default=1.0, repr=False)
     first_step: int
     rewards: np.ndarray = field(repr=False)
     frames: np.ndarray | None = field(default=None, repr=False)
@@ -53,8 +55,8 @@ class TeamClip(Result):
 
     @property
     def is_clear(self) -> bool:
-        """Whether the stake's interval leaves out 0."""
-        return abs(self.stake) > self.stake_margin
+        """Whether the stake is clear of 0, allowing for the number of clips."""
+        return abs(self.stake) > self.strictness * self.stake_margin
 
     @property
     def place(self) -> str:
@@ -91,7 +93,7 @@ class TeamClip(Result):
 class TeamSummary(Result):
     """The moments at which the most credit was at stake, among those that were tried.
 
-    :param clips: the largest measured stake first
+    :param clips: those that are clear of 0 first, and then by the size of their stakes
     :param n_episodes: how many episodes were watched
     :param n_candidates: how many moments in them were tried
     :param n_steps: the simulator steps of the whole call

@@ -106,6 +106,8 @@ class EnvPool:
     def restore(self, state: State, lane: Any) -> World:
         """A world in this state, good until the lane is used again."""
         simulation, generators = state.snapshot.restore(self.slots[lane], self.source, self.global_rngs)
+        if not isinstance(simulation.env, gym.Env):  # a single agent's copies are told when they are made
+            preset_for(simulation.env).stop_drawing(simulation.env)
         return World(CycleSimulation(simulation) if state.is_lean else simulation, generators)
 
     def make_batch(self, states: Sequence[State], rngs: Sequence[Any], switched_off: np.ndarray) -> Any:

@@ -49,7 +49,8 @@ class Costs(NamedTuple):
 
 def too_few_steps(step_budget: int, needed: float, purpose: str) -> ValueError:
     """:param needed: the steps, but for the survey's"""
+    enough = float(f"{1.1 * needed / (1 - SURVEY_SHARE):.2g}")
     return ValueError(
-        f"step_budget={step_budget:,} is too low for {purpose}. Raise it to about {needed / (1 - SURVEY_SHARE):,.0f}, "
-        "or group agents into fewer players."
+        f"step_budget={step_budget:,} is too low for {purpose}. Raise it to about {enough:,.0f}, or group agents "
+        "into fewer players."
     )

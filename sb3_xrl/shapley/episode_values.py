@@ -59,7 +59,9 @@ def explain_steps(run: Run, episode: Episode, may_lower_budget: bool) -> dict[in
     n_left = refine or 0
     while steps != []:
         run.expect_states(len(episode), [*wanted(episode), *[len(episode) // 2] * n_left])
-        (estimates,) = run.estimate([episode], run.states([episode], wanted))
+        states = run.states([episode], wanted)
+        run.refuse_hidden_generators()
+        (estimates,) = run.estimate([episode], states)
         episode.commit()
         found = dict(sorted((found | dict(zip(wanted(episode), estimates, strict=True))).items()))
         steps = _between_largest_changes(found, n_left)
@@ -71,8 +73,9 @@ def _fitting_stride(
     run: Run, episode: Episode, refine: int | None, may_lower_budget: bool
 ) -> tuple[int, int]:
     """The stride and the number of further steps that fit the budget of steps."""
-    costs, length, given = run.costs(episode), len(episode), run.settings["step_budget"]
-    step_budget = given or run.default_step_budget()
+    given = run.settings["step_budget"]
+    run.forecast.expect(lambda: (given or run.default_step_budget(counts_batches=False)) - run.spent)
+    costs, length, step_budget = run.costs(episode), len(episode), given or run.default_step_budget()
     run.limit_survey(step_budget, length)
     room = (1 - SURVEY_SHARE) * step_budget - run.spent
     if may_lower_budget:

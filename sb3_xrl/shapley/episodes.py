@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from sb3_xrl.presets import preset_for
 from sb3_xrl.rewards.contract import NAMES_ATTRIBUTE
 from sb3_xrl.rewind.hidden_rng_check import is_in_sight
 from sb3_xrl.rewind.live import LiveRecording
@@ -66,6 +67,8 @@ class Episode:
         is_batch, memory, self.method = method.name == "batch", self.team.first_memory(), None
         spacing = 1 if is_batch or (method.name == "replay" and not memory) else self.spacing
         recording = self._recording = Recording.begin(self.engine.pool, self.seed, self.options, is_batch)
+        if not self.with_frames:
+            preset_for(self.live).stop_drawing(recording.simulation.env)
         # The place in the record of each of its steps.
         self.starts: list[int] = []
         self._kept: dict[int, State] = {}

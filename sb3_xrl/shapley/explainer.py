@@ -15,7 +15,6 @@ from pettingzoo.utils.wrappers import BaseParallelWrapper, BaseWrapper
 from sb3_xrl.estimators import DEFAULT_BUDGET, Plan
 from sb3_xrl.results import ShapleyValues, TeamSummary
 from sb3_xrl.rewards.contract import NAMES_ATTRIBUTE
-from sb3_xrl.rewind.hidden_rng_check import refuse_hidden_generators
 from sb3_xrl.rewind.pool import EnvPool
 from sb3_xrl.rewind.rng import code_of
 from sb3_xrl.rewind.snapshots import RESTORE_METHODS, RestoreFallback
@@ -25,7 +24,7 @@ from sb3_xrl.rollouts.engine import RolloutEngine
 from sb3_xrl.rollouts.input_check import check_inputs
 from sb3_xrl.shapley.absence import check_known_no_ops
 from sb3_xrl.shapley.episode_values import Stride, checked_choice, explain_steps
-from sb3_xrl.shapley.episodes import OVER, Episode
+from sb3_xrl.shapley.episodes import OVER
 from sb3_xrl.shapley.global_values import GlobalValues
 from sb3_xrl.shapley.live import LiveEpisode
 from sb3_xrl.shapley.moments import summarize_team
@@ -199,7 +198,6 @@ class ShapleyExplainer:
             episode = run.played(
                 run.episode(run.settings["seed"], is_shown=True, with_frames=frames, **spacing)
             )
-            self._settle_restoring(run, episode)
             found = explain_steps(run, episode, (budget, tolerance, method) == (None, None, "auto"))
         fields = local_fields(list(found.values())) | episode.fields()
         return run.result("episode", steps=list(found), fps=run.fps if frames else None, **fields)
@@ -279,7 +277,6 @@ class ShapleyExplainer:
             "moment", Plan.choose(len(self.players), method, budget), None, seed, options, **counts
         )
         with run.started(checkpoint, progress_bar, "lower step_budget, k or budget"):
-            self._settle_restoring(run, run.played(run.episode(run.settings["seed"])))
             return summarize_team(run, (budget, method) == (None, "auto"), frames)
 
     @property
@@ -353,21 +350,10 @@ class ShapleyExplainer:
             # Not the seed with which scratch environments are reset, which would hide what a snapshot lacks.
             trial = run.episode(1, spacing=1, horizon=_TRIAL_STEPS)
             trial.count = run.forecast.count  # or the first call's n_steps would differ from the next's
-            self._settle_restoring(run, trial, _TRIAL_STATES)
+            run.states([trial], lambda played: range(min(len(played), _TRIAL_STATES)))
+            run.refuse_hidden_generators()
             self._trial = run.fallback
         return copy.deepcopy(self._trial)
-
-    def _settle_restoring(self, run: Run, episode: Episode, n_states: int = 1) -> None:
-        """Find a method that returns to an episode's first states, and refuse chance that it cannot reseed."""
-
-        def play(recording: Any) -> None:
-            list(run.engine.play(recording, self._team.first_memory(), 0))
-
-        run.states([episode], lambda played: range(min(len(played), n_states)))
-        if run.method.name != "batch":  # a batch is handed its generators
-            refuse_hidden_generators(
-                run.engine.pool, self.env, run.options, run.fallback.is_partly_outside, play
-            )
 
     def reset(self, seed: int | None = None, options: dict | None = None) -> Any:
         """Reset the live environment."""

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from sb3_xrl.estimators.differences import strictness
 from sb3_xrl.estimators.errors import ROUNDING
 from sb3_xrl.estimators.game import draw_seeds
 from sb3_xrl.results import TeamClip, TeamSummary
@@ -61,6 +62,7 @@ def summarize_team(run: Run, may_lower_budget: bool, frames: bool) -> TeamSummar
     run.forecast.expect(lambda: total + costs.has_chance * _CLOSER_LOOKS * _CLOSER_LOOK * room - run.spent)
     tried = [episode for episode in episodes if steps[episode.seed]]
     states = run.states(tried, lambda episode: [step for step in steps[episode.seed] if step < len(episode)])
+    run.refuse_hidden_generators()
     run.note(tried)
     moments = [
         Moment(episode, *each)
@@ -106,7 +108,7 @@ def _all_and_none(states: list[State], seeds: np.ndarray, run: Run) -> Unit:
 
 
 def _choose(run: Run, moments: list[Moment], costs: Costs, pairs_in_a_look: float) -> list[Moment]:
-    """Up to k moments that do not overlap. With chance, the most promising are looked at again."""
+    """Up to k moments. With chance, the most promising are looked at again."""
     k, hold, rng = run.settings["k"], run.settings["hold"], np.random.default_rng([run.settings["seed"], 4])
     sums, counts = np.zeros(len(moments)), np.zeros(len(moments))
     ranked, n_seeds, scale = np.arange(len(moments)), 1, 0.0
@@ -121,17 +123,27 @@ def _choose(run: Run, moments: list[Moment], costs: Costs, pairs_in_a_look: floa
         ranked = ranked[np.argsort(-np.abs(sums / counts)[ranked], kind="stable")]
         if look == _CLOSER_LOOKS or not (costs.has_chance or returns.sampled.any()):
             break
-        # As many as leave k that do not overlap.
-        ranked = ranked[: max(len(ranked) // 4, 3 * k)]
+        promising = {*ranked[: len(ranked) // 4].tolist(), *_apart(moments, ranked, hold, 2 * k)}
+        ranked = np.array([row for row in ranked if row in promising])
         n_seeds = int(np.clip(pairs_in_a_look / len(ranked), 1, _MOST_SEEDS_IN_A_LOOK))
-    chosen: list[Moment] = []
-    for row in ranked[np.abs(sums / counts)[ranked] > ROUNDING * scale]:
-        episode, step, _ = moment = moments[row]
-        if len(chosen) < k and all(
-            each.episode is not episode or abs(each.step - step) >= hold for each in chosen
-        ):
-            chosen.append(moment)
-    return chosen
+    ranked = ranked[np.abs(sums / counts)[ranked] > ROUNDING * scale]
+    return [moments[row] for row in _apart(moments, ranked, hold, k)]
+
+
+def _apart(moments: list[Moment], ranked: np.ndarray, hold: int, most: int) -> list[int]:
+    """The first of the ranked moments that do not lie in each other's clips."""
+    rows: list[int] = []
+    for row in ranked.tolist():
+        episode, step, _ = moments[row]
+        near = (moments[other].step for other in rows if moments[other].episode is episode)
+        if len(rows) < most and all(abs(other - step) >= hold + 2 * _lead_in(hold) for other in near):
+            rows.append(row)
+    return rows
+
+
+def _lead_in(hold: int) -> int:
+    """The steps that a clip shows before its moment. It shows twice as many after."""
+    return max(hold // 2, 2)
 
 
 def _measure(run: Run, moments: list[Moment], frames: bool) -> list[TeamClip]:
@@ -140,8 +152,7 @@ def _measure(run: Run, moments: list[Moment], frames: bool) -> list[TeamClip]:
     for (episode, step, _), (estimate,) in zip(moments, found, strict=True):
         fields: dict[str, Any] = {name: rows[0] for name, rows in local_fields([estimate]).items()}
         fields |= {"n_rollouts": estimate.n_rollouts, "n_steps": None, "method": estimate.method}
-        margin = max(hold // 2, 2)
-        shown = range(max(step - margin, 0), min(step + hold + 2 * margin, len(episode)))
+        shown = range(max(step - _lead_in(hold), 0), min(step + hold + 2 * _lead_in(hold), len(episode)))
         clips.append(
             TeamClip(
                 seed=episode.seed,
@@ -149,6 +160,7 @@ def _measure(run: Run, moments: list[Moment], frames: bool) -> list[TeamClip]:
                 hold=min(hold, len(episode) - step),
                 credit=run.result("state", exact=estimate.exact and episode.is_in_sight, **fields),
                 stake_margin=estimate.gain_margin,
+                strictness=float(strictness(np.array(estimate.gain_dof + 1), len(moments))),
                 first_step=shown.start,
                 rewards=episode.earned()[shown],
                 frames=episode.draw(shown) if frames else None,

@@ -14,9 +14,12 @@ import numpy as np
 
 from sb3_xrl.estimators import DEFAULT_BUDGET, Estimate, Plan
 from sb3_xrl.estimators.errors import unseen_error
+from sb3_xrl.presets import preset_for
 from sb3_xrl.results import ShapleyValues
+from sb3_xrl.rewind.hidden_rng_check import refuse_hidden_generators
 from sb3_xrl.rewind.pool import State
 from sb3_xrl.rewind.record import digest
+from sb3_xrl.rewind.recording import Recording
 from sb3_xrl.rewind.snapshots import RestoreFallback, RestoreMethod
 from sb3_xrl.rollouts.checkpoint import Checkpoint
 from sb3_xrl.rollouts.engine import Returns, RolloutEngine, Unit
@@ -55,6 +58,8 @@ class Run:
     # The simulator steps of episodes, trial rollouts and the like.
     _other_steps: int = 0
     _n_rollouts: int = 0
+    # The way of restoring under which hidden generators were last looked for.
+    _searched: str = ""
     _is_exact: bool = True
     _components: dict[str, None] = field(default_factory=dict)
     _methods: set[str] = field(default_factory=set)
@@ -103,9 +108,8 @@ class Run:
     def default_step_budget(self, counts_batches: bool = True) -> int:
         """:param counts_batches: allow more where steps are the cheap ones of a batch"""
         n_acting = len(self.team.ids) // self.engine.turns_per_step
-        return (
-            AGENT_STEPS // n_acting * (_BATCH_SPEED if counts_batches and self.method.name == "batch" else 1)
-        )
+        speed = _BATCH_SPEED if counts_batches and self.method.name == "batch" else 1
+        return round(speed * AGENT_STEPS / (n_acting * preset_for(self.live).step_cost))
 
     def limit_survey(self, step_budget: float, length: float) -> None:
         self._n_surveyed = min(
@@ -126,6 +130,18 @@ class Run:
         return self.fallback.first_that_works(
             lambda method: [each.states(method, choose(each.play(method)), self.n_jobs) for each in episodes]
         )
+
+    def refuse_hidden_generators(self) -> None:
+        """Once states are verified: raise if their rollouts might all have one future, from a generator in C."""
+
+        def play(recording: Recording) -> None:
+            list(self.engine.play(recording, self.team.first_memory(), 0))
+
+        if self.method.name not in ("batch", self._searched):  # a batch is handed its generators
+            self._searched = self.method.name
+            refuse_hidden_generators(
+                self.engine.pool, self.live, self.options, self.fallback.is_partly_outside, play
+            )
 
     def costs(self, episode: Episode) -> Costs:
         """From four trial rollouts: of everybody, nobody, and two halves of the team."""

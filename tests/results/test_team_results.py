@@ -57,6 +57,7 @@ def test_a_clip_claims_a_stake_only_if_it_is_clear_of_0(tmp_path):
     assert clear.finding.startswith("By acting in steps 4 to 6 of the episode with seed 11, the team earns")
     assert "not shown to matter" in unclear.finding
     assert "not shown to matter" in dataclasses.replace(clear, stake_margin=np.nan).finding
+    assert not dataclasses.replace(clear, strictness=30).is_clear
     at_random = dataclasses.replace(clear.credit, settings={"absent": "random"})
     assert "all players acting at random" in dataclasses.replace(clear, credit=at_random).finding
     figure = plot(summary)

@@ -205,6 +205,16 @@ def test_hanabis_values_average_over_the_cards_to_come():
     assert (result.stderr < 0.2).all()
 
 
+def test_hanabi_is_drawn_for_frames_and_never_in_a_rollout(monkeypatch):
+    env = pettingzoo.make("aec", "classic/hanabi-v5", colors=2, ranks=2, hand_size=2, render_mode="rgb_array")
+    drawn = []
+    monkeypatch.setattr(type(env.unwrapped), "_render_gui", lambda *_: drawn.append(1) or np.zeros((4, 4, 3)))
+    result = ShapleyExplainer(env, hashing_policy(0), "random").explain_episode(
+        steps=[0], budget=16, frames=True
+    )
+    assert len(result.frames) <= len(drawn) < result.n_steps / 5
+
+
 @pytest.mark.parametrize(("module", "size"), [(battle_v4, 12), (combined_arms_v6, 16), (tiger_deer_v4, 10)])
 def test_magent2s_no_op_neither_moves_nor_attacks(module, size):
     env = module.parallel_env(map_size=size)
