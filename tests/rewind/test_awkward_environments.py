@@ -275,7 +275,7 @@ def test_a_used_simulator_returns_to_a_state_as_seed_and_replay_do(name):
     plain.reset(seed=3)
     right = [plain.step(action)[:3] for action in (*real[:8], *other)][8:]
     np.testing.assert_equal(futures, [right, right])
-    model = PPO("MlpPolicy", make(), n_steps=2, batch_size=2, gamma=0.01, policy_kwargs={"net_arch": []})
+    model = PPO("MlpPolicy", plain, n_steps=2, batch_size=2, gamma=0.01, policy_kwargs={"net_arch": []})
     assert what_if(model, env, 3, 2, other[:1], budget=28).settings["restore"] == method
 
 
@@ -287,7 +287,7 @@ def test_a_summary_leaves_a_simulator_in_its_episode(name):
         each.reset(seed=1)
         for action in actions[:6]:
             each.step(action)
-    model = PPO("MlpPolicy", SIMULATORS[name][0](), n_steps=2, batch_size=2, policy_kwargs={"net_arch": []})
+    model = PPO("MlpPolicy", twin, n_steps=2, batch_size=2, policy_kwargs={"net_arch": []})
     assert summarize(model, env, 2, 1, frames=False, max_steps=9, budget=20).selection == "offline"
     np.testing.assert_equal(*([each.step(action)[:3] for action in actions[6:]] for each in (env, twin)))
 
@@ -312,10 +312,10 @@ def test_stock_multiwalker_equals_brute_force(tmp_path):
     advance(team, act)
     advance(team, act, 2)
     model.save(tmp_path / "team")
-    options = ["--episodes=2", "--budget=8", "--no-frames", f"--out={tmp_path}"]
+    options = ["--episodes=2", "--budget=8", "--k=0", "--step=2", "--states=initial", "--no-frames", f"--out={tmp_path}"]
     main(["credit", str(tmp_path / "team.zip"), f"--env={__name__}:walkers", *options])
-    results = team.explain(budget=8).values, team.explain_episode(budget=8).values[2]
-    for values in (*results, load(tmp_path / "episode.npz").values[2]):
+    results = team.explain(budget=8).values, team.explain_episode(budget=8, stride=2).values[1]
+    for values in (*results, load(tmp_path / "episode.npz").values[0]):
         np.testing.assert_allclose(values, right, atol=1e-4)
     assert np.abs(right).min() > 1e-2
 
@@ -331,7 +331,7 @@ def test_an_edit_of_stock_multiwalker_reaches_the_rollouts_of_a_later_episode():
     right, team = brute_force(edited, act, np.zeros(4, np.float32), 2), ShapleyExplainer(edited(), act)
     advance(team, act)
     advance(team, act, 2)
-    for values in (team.explain(budget=8).values, team.explain_episode(budget=8).values[2]):
+    for values in (team.explain(budget=8).values, team.explain_episode(budget=8, steps=[2]).values[0]):
         np.testing.assert_allclose(values, right, atol=1e-4)
     assert not np.allclose(right, brute_force(walkers, act, np.zeros(4, np.float32), 2), atol=0.01)
 

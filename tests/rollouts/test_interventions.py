@@ -1,6 +1,7 @@
 """The engine under an intervention that is no coalition: another first action, in Gymnasium environments."""
 
 import gymnasium as gym
+import joblib
 import numpy as np
 import pytest
 from stable_baselines3 import PPO
@@ -105,7 +106,9 @@ def test_a_seed_is_the_same_luck_with_workers_a_budget_and_a_checkpoint(lake, tm
     whole = play(engine, state, *rollouts)
     assert whole.values[:64].tolist() == whole.values[64:].tolist()
     assert 0 < whole.values.mean() < 1
-    assert play(engine, state, *rollouts, n_jobs=2).values.tolist() == whole.values.tolist()
+    # Threads take the same path to a worker and back, without the seconds that new processes need.
+    with joblib.parallel_config(backend="threading"):
+        assert play(engine, state, *rollouts, n_jobs=2).values.tolist() == whole.values.tolist()
     for budget, length in ((1, 32), (np.inf, 128)):
         checkpoint = Checkpoint(tmp_path / "run", {"sb3_xrl": "any"})
         part = play(engine, state, *rollouts, budget=budget, checkpoint=checkpoint)

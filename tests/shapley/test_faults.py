@@ -134,9 +134,11 @@ def test_workers_stop_when_the_checkpoint_fails_though_the_error_is_kept(tmp_pat
 ROOT = Path(__file__).parents[2]
 KILLED_RUN = """
 import sys, psutil
+from joblib.externals.loky.backend import context
 from sb3_xrl import ShapleyExplainer
 from tests.shapley.games import Lottery, work
 
+context.set_start_method("fork")  # the same workers, without importing torch in each
 team = ShapleyExplainer(Lottery(), work, 0, n_jobs=2)
 team.explain_episode(budget=64)
 print(*(child.pid for child in psutil.Process().children()), flush=True)

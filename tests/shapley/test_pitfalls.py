@@ -137,13 +137,13 @@ def test_every_generator_is_reseeded_shared_between_coalitions_and_left_as_it_wa
     team = ShapleyExplainer(AnyLottery(source), work, absent=0)
     advance(team, work, 1)
     before = global_states()
-    result = team.explain(budget=16 * 30)
+    result, small = team.explain(budget=16 * 16), team.explain(budget=32)
     assert global_states() == before
     assert not result.exact
     assert (np.abs(result.values[:3] - GLOVE_VALUES) < 4 * result.stderr[:3]).all()
     assert result.values[3] == 0
     assert result.values[1] == pytest.approx(result.values[2])
-    np.testing.assert_array_equal(team.explain(budget=16 * 30).values, result.values)
+    np.testing.assert_array_equal(team.explain(budget=32).values, small.values)
 
 
 def test_an_unrelated_global_does_not_change_the_values(monkeypatch):

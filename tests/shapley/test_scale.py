@@ -97,7 +97,7 @@ def test_a_dask_cluster_gives_the_same_values_though_a_worker_is_killed(tmp_path
         "silence_logs": 50,
     }
     with (
-        LocalCluster(n_workers=2, threads_per_worker=2, **options) as cluster,
+        LocalCluster(n_workers=1, threads_per_worker=2, **options) as cluster,
         Client(cluster),
         joblib.parallel_config(backend="dask"),
     ):

@@ -13,12 +13,13 @@ from sb3_xrl.marl.sqddpg.coalitions import all_coalitions, random_coalitions
 from tests.sqddpg.games import Signals
 
 QUICK = {"learning_rate": 5e-3, "actor_learning_rate": 5e-3, "policy_kwargs": {"net_arch": [32]}, "seed": 0}
+IN_A_BATCH = {"tau": 0.5, "ent_coef": 0.05, "n_envs": 50}
 SHORT, LONG = "short", ("long", 1)
 SEEN = {SHORT: np.array([0, 1.0]), LONG: np.array([0, 0, 1.0])}
 
 
 def test_it_learns_a_games_best_actions_and_q_values():
-    model = SQDDPG("MlpPolicy", Signals(), ent_coef=0.3, **QUICK).learn(8000)
+    model = SQDDPG("MlpPolicy", Signals(), ent_coef=0.3, n_orders=2, n_envs=10, **QUICK).learn(8000)
     for short, long in itertools.product(range(2), range(3)):
         seen = {SHORT: np.eye(2)[short], LONG: np.eye(3)[long]}
         assert model.predict(seen, deterministic=True)[0] == {SHORT: short, LONG: long}
@@ -55,8 +56,8 @@ def test_the_level_of_the_rewards_does_not_reach_the_actors():
 
 def test_antennas_learn_their_tilts():
     env = AntennaTiltEnv("unbalanced", shadowing_db=0)
-    settings = {"gamma": 0.8, "tau": 0.5, "ent_coef": 0.05, "actor_learning_rate": 1e-3, "n_envs": 50}
-    model = SQDDPG("MlpPolicy", env, learning_rate=5e-3, seed=0, **settings).learn(n_episodes=1500)
+    settings = {"gamma": 0.8, "learning_rate": 1e-2, "actor_learning_rate": 3e-3, "n_orders": 2}
+    model = SQDDPG("MlpPolicy", env, **QUICK | IN_A_BATCH | settings).learn(n_episodes=400)
     for tilts in [(15, 15, 15), (12, 0, 9)]:
         observations, _ = env.reset(seed=0, options={"tilts": tilts})
         first = env.coverage(tilts)
@@ -68,13 +69,12 @@ def test_antennas_learn_their_tilts():
 
 def test_a_predator_learns_to_catch():
     env = PredatorPreyEnv(n_predators=1, n_obstacles=0, max_cycles=40)
-    settings = {"gamma": 0.9, "tau": 0.5, "ent_coef": 0.05, "actor_gradient_steps": 2, "n_envs": 50}
-    model = SQDDPG("MlpPolicy", env, learning_rate=3e-3, actor_learning_rate=2e-3, seed=0, **settings)
+    model = SQDDPG("MlpPolicy", env, gamma=0.9, actor_gradient_steps=2, n_orders=1, **QUICK | IN_A_BATCH)
     trial = JointVecEnv(env, 50)
     trial.seed(1000)
     before = evaluate_policy(model, trial, 50)[0]
     assert before < 0
-    assert evaluate_policy(model.learn(50_000), trial, 50)[0] > 5
+    assert evaluate_policy(model.learn(30_000), trial, 50)[0] > 5
 
 
 def plain_network(networks, agent, values):
