@@ -97,7 +97,9 @@ def _tab(clip: Clip, shared: Shared, measure: str | None) -> Tab:
     inputs = attribution.state_panes(clip.attribution, shared, f" {at}") if clip.attribution else []
     # What follows the video stands beside it, and each belief next to what was measured of it.
     reasons: Blocks = [Column([effect, why_not]), futures] if futures else [effect, why_not]
-    beside = [_risk_pane(clip), inputs.pop(0) if inputs and not values else values]
+    beside = [_risk_pane(clip), values]
+    if inputs and not any(beside):
+        beside = [inputs.pop(0)]
     key = clip.decomposition
     blocks: Blocks = [
         Text(clip.failure.told(clip.step)) if clip.failure else None,
