@@ -312,7 +312,15 @@ def test_stock_multiwalker_equals_brute_force(tmp_path):
     advance(team, act)
     advance(team, act, 2)
     model.save(tmp_path / "team")
-    options = ["--episodes=2", "--budget=8", "--k=0", "--step=2", "--states=initial", "--no-frames", f"--out={tmp_path}"]
+    options = [
+        "--episodes=2",
+        "--budget=8",
+        "--k=0",
+        "--step=2",
+        "--states=initial",
+        "--no-frames",
+        f"--out={tmp_path}",
+    ]
     main(["credit", str(tmp_path / "team.zip"), f"--env={__name__}:walkers", *options])
     results = team.explain(budget=8).values, team.explain_episode(budget=8, stride=2).values[1]
     for values in (*results, load(tmp_path / "episode.npz").values[0]):
