@@ -100,4 +100,5 @@ def _team(cleanup: ExitStack, output: Output, effort: float, seed: int) -> list[
         round(200_000 * effort), progress_bar=True
     )
     model.save(output.path / "team.zip")
-    return explain_team(ShapleyExplainer(env, model), output, max(round(200 * effort), 2), True, seed=seed)
+    team, n_episodes = ShapleyExplainer(env, model), max(round(200 * effort), 2)
+    return explain_team(team, output, n_episodes, True, moments={"k": 3}, seed=seed)

@@ -17,6 +17,7 @@ from typing import Any
 
 import gymnasium as gym
 import numpy as np
+from numpy.random.bit_generator import ISeedSequence
 from stable_baselines3.common.monitor import ResultsWriter
 
 from sb3_xrl.presets import native_of
@@ -28,6 +29,16 @@ _BY_VALUE = frozenset({str, int, float, bool, bytes, type(None), tuple, list, di
 # A copy must not write to the user's files, and a weak reference would lead back to the original.
 _NOT_SHARED = (*LOCKS, ResultsWriter, io.IOBase, weakref.ref, types.BuiltinFunctionType)
 _HOOKS = ("__reduce__", "__reduce_ex__", "__getstate__", "__setstate__", "__getattr__")
+
+
+class _NoSeed(ISeedSequence):
+    """For a generator whose state is about to be set. Seeding it from the system takes longer than a step."""
+
+    def generate_state(self, n_words: int, dtype: Any = np.uint32) -> np.ndarray:
+        return np.ones(n_words, dtype)
+
+
+_NO_SEED, _STOCK_GENERATORS = _NoSeed(), (np.random.PCG64, np.random.MT19937)
 
 
 class CannotCapture(Exception):
@@ -136,6 +147,8 @@ class _Pickler(pickle.Pickler):
         kind: Any = type(obj)
         if kind is np.ndarray and not obj.dtype.hasobject:
             return self._reduce_array(obj)
+        if kind in _STOCK_GENERATORS:
+            return kind, (self._constant(_NO_SEED),), obj.__getstate__()
         if kind is types.FunctionType:
             attributes = {name: getattr(obj, name) for name in ("__defaults__", "__kwdefaults__", "__dict__")}
             return (

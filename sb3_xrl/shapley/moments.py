@@ -69,7 +69,6 @@ def summarize_team(run: Run, may_lower_budget: bool, frames: bool) -> TeamSummar
         for episode, own in zip(tried, states, strict=True)
         for each in zip(steps[episode.seed], own, strict=False)
     ]
-    _check_switching_on(run, moments[0].state)
     chosen = _choose(run, moments, costs, _CLOSER_LOOK * room / (2 * rollout))
     clips = _measure(run, chosen, frames) if chosen else []
     return TeamSummary(
@@ -88,14 +87,14 @@ def _candidates(episodes: Sequence[Episode], hold: int, most: int, seed: int) ->
     return {e.seed: [places[i][1] for i in kept if places[i][0] == e.seed] for e in episodes}
 
 
-def _check_switching_on(run: Run, state: State) -> None:
+def _check_switching_on(run: Run, states: list[State]) -> None:
     """Players that are switched off and at once on again must earn what they do when left alone."""
     if not run.team.has_switch:
         return
     hold, run.team.hold = run.team.hold, 0
-    everyone, nobody = run.engine.roll_out(_all_and_none([state], np.zeros(1, int), run)).values[:, 0]
+    returns = run.engine.roll_out(_all_and_none(states, np.arange(len(states)), run)).values[:, 0]
     run.team.hold = hold
-    if not np.isclose(everyone, nobody):
+    if not np.allclose(returns[::2], returns[1::2]):
         raise ValueError(
             "A summary leaves players out for a few steps, so set_absent([]) must switch them on again. This "
             "environment's does not: let each call replace the last, or pass absent=."
@@ -147,6 +146,7 @@ def _lead_in(hold: int) -> int:
 
 
 def _measure(run: Run, moments: list[Moment], frames: bool) -> list[TeamClip]:
+    _check_switching_on(run, [moment.state for moment in moments])
     found = run.estimate([moment.episode for moment in moments], [[moment.state] for moment in moments])
     hold, clips = run.settings["hold"], []
     for (episode, step, _), (estimate,) in zip(moments, found, strict=True):

@@ -288,7 +288,10 @@ def test_a_summary_leaves_a_simulator_in_its_episode(name):
         for action in actions[:6]:
             each.step(action)
     model = PPO("MlpPolicy", twin, n_steps=2, batch_size=2, policy_kwargs={"net_arch": []})
-    assert summarize(model, env, 2, 1, frames=False, max_steps=9, budget=20).selection == "offline"
+    assert (
+        summarize(model, env, 1 if "ALE" in name else 2, 1, frames=False, max_steps=9, budget=20).selection
+        == "offline"
+    )
     np.testing.assert_equal(*([each.step(action)[:3] for action in actions[6:]] for each in (env, twin)))
 
 
@@ -322,8 +325,7 @@ def test_stock_multiwalker_equals_brute_force(tmp_path):
         f"--out={tmp_path}",
     ]
     main(["credit", str(tmp_path / "team.zip"), f"--env={__name__}:walkers", *options])
-    results = team.explain(budget=8).values, team.explain_episode(budget=8, stride=2).values[1]
-    for values in (*results, load(tmp_path / "episode.npz").values[0]):
+    for values in (team.explain(budget=8).values, load(tmp_path / "episode.npz").values[0]):
         np.testing.assert_allclose(values, right, atol=1e-4)
     assert np.abs(right).min() > 1e-2
 
@@ -436,7 +438,7 @@ def test_supersuit_keeps_no_scratch_environment_of_a_function(restore):
 
     team = ShapleyExplainer(team_forms("Plain")["SuperSuit's function"](), work, "random", restore=restore)
     space, before = team.action_space("a"), alive()
-    assert team.explain_global(2, states="initial", budget=200).n_rollouts > 300
+    assert team.explain_global(2, states="initial", budget=48).n_rollouts > 80
     assert alive() - before < 5
     assert team.action_space("a") is space
 

@@ -156,12 +156,13 @@ def test_equals_brute_force_in_mid_episode(name, one_future):
 @pytest.mark.parametrize("name", ["simple_spread", "simple_spread, SuperSuit", "pistonball", "connect_four"])
 def test_an_episode_equals_brute_force(name):
     make, policy, no_op, _, arguments, way = CASES[name]
-    result = ShapleyExplainer(make, policy, **arguments).explain_episode(seed=1)
+    stride = 6 if way == "replay" else None
+    result = ShapleyExplainer(make, policy, **arguments).explain_episode(seed=1, stride=stride)
     paid = [arguments["reward"]] if "reward" in arguments else None
-    for step in (0, len(result.values) - 3):
-        truth = brute_force(make, policy, no_op, step, arguments.get("players"), paid, seed=1)
-        np.testing.assert_allclose(result.values[step], truth, atol=1e-9)
-    np.testing.assert_allclose(result.total, result.rewards[::-1].cumsum()[::-1], atol=1e-9)
+    for row in (0, -3):
+        truth = brute_force(make, policy, no_op, result.steps[row], arguments.get("players"), paid, seed=1)
+        np.testing.assert_allclose(result.values[row], truth, atol=1e-9)
+    np.testing.assert_allclose(result.total, result.rewards[::-1].cumsum()[::-1][result.steps], atol=1e-9)
     assert (result.restore, result.exact) == (way, way != "replay")
 
 

@@ -92,7 +92,7 @@ def test_global_values_weigh_steps_and_their_errors_count_episodes():
     result = team.explain_global(12)
     episodes = [team.explain_episode(seed=seed).values for seed in result.settings["episode_seeds"]]
     np.testing.assert_allclose(result.values, np.concatenate(episodes).mean(axis=0))
-    results = [team.explain_global(12, seed=seed) for seed in range(50)]
+    results = [team.explain_global(12, seed=seed, budget=8) for seed in range(50)]
     # Episodes of 1, 2 and 3 steps have 1, 2 + 1 and 3 + 2 + 1 steps to go, over 6 states.
     assert 0.88 <= np.mean([abs(each.values[0] - 10 / 6) <= each.margin[0] for each in results]) < 1
     spread = np.std([each.values[0] for each in results])

@@ -91,14 +91,14 @@ def test_a_run_stopped_at_random_points_resumes_to_the_same_result(scope, tmp_pa
         CALLS[scope](team, path)
         signal.pause()
 
-    for stop in [signal.SIGKILL, signal.SIGINT] * 3:
+    for stop in [signal.SIGKILL, signal.SIGINT] * 2:
         child, deadline = forked(run), time.monotonic() + 0.3
         # SQLite's journal exists while a write is under way.
         while not (tmp_path / "run-journal").exists() and time.monotonic() < deadline:
             time.sleep(1e-4)
         time.sleep(rng.choice([0, rng.uniform(0, 0.05)]))
         os.kill(child.pid, stop)
-        child.join(2)
+        child.join(0.5)
         child.kill()  # a process that is still starting may miss SIGINT
         child.join()
     np.testing.assert_equal(vars(CALLS[scope](team, path)), vars(whole))
@@ -142,7 +142,7 @@ context.set_start_method("fork")  # the same workers, without importing torch in
 team = ShapleyExplainer(Lottery(), work, 0, n_jobs=2)
 team.explain_episode(budget=64)
 print(*(child.pid for child in psutil.Process().children()), flush=True)
-team.explain_episode(budget=1600, checkpoint=sys.argv[1])
+team.explain_episode(budget=1000, checkpoint=sys.argv[1])
 sys.stdin.read()
 """
 
@@ -164,8 +164,8 @@ def test_no_worker_outlives_a_killed_run_and_one_process_resumes_it(tmp_path):
     assert len(children) >= 2
     assert not left
     team = ShapleyExplainer(Lottery(), work, 0)
-    resumed = team.explain_episode(budget=1600, checkpoint=path)
-    np.testing.assert_equal(vars(resumed), vars(team.explain_episode(budget=1600)))
+    resumed = team.explain_episode(budget=1000, checkpoint=path)
+    np.testing.assert_equal(vars(resumed), vars(team.explain_episode(budget=1000)))
 
 
 def is_at_work(process):

@@ -74,7 +74,7 @@ def test_replay_begins_with_what_the_live_environments_reset_does_not_clear():
     assert not np.array_equal(used.state(), fresh.state())
 
     team = ShapleyExplainer(lambda: Uncopyable(make()), defend)
-    assert team.explain_episode(budget=8).restore == "replay"
+    assert team.explain_episode(budget=8, steps=[3]).restore == "replay"
     advance(team, defend, 2)
     assert team.explain(budget=12).restore == "replay"
     advance(team, defend)
@@ -83,7 +83,7 @@ def test_replay_begins_with_what_the_live_environments_reset_does_not_clear():
     advance(plain, defend, 1)
     advance(team, defend, 1)
     assert team.explain(budget=12).restore == "replay"
-    states = team.explain_episode(budget=8).states
+    states = team.explain_episode(budget=8, steps=[3]).states
     advance(plain, defend, 4)
     advance(fresh := make(), defend, 4)
     assert np.array_equal(states[4], plain.state())
@@ -94,7 +94,7 @@ def test_a_new_episode_begins_as_the_live_environments_next_would():
     team, plain = (ShapleyExplainer(zombies(max_cycles=5, spawn_delay=3), defend) for _ in range(2))
     for env in (team, plain.env):
         advance(env, defend, 2)
-    states = team.explain_episode(budget=16).states
+    states = team.explain_episode(budget=16, steps=[3]).states
     advance(plain.env, defend, 3)
     np.testing.assert_array_equal(states[3], plain.env.state())
 
@@ -137,7 +137,7 @@ def test_every_generator_is_reseeded_shared_between_coalitions_and_left_as_it_wa
     team = ShapleyExplainer(AnyLottery(source), work, absent=0)
     advance(team, work, 1)
     before = global_states()
-    result, small = team.explain(budget=16 * 16), team.explain(budget=32)
+    result, small = team.explain(budget=96, method="exact"), team.explain(budget=32)
     assert global_states() == before
     assert not result.exact
     assert (np.abs(result.values[:3] - GLOVE_VALUES) < 4 * result.stderr[:3]).all()

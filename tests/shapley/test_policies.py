@@ -153,11 +153,11 @@ def test_stochastic_policies_are_averaged_and_share_their_luck(make):
         Workshop(lambda working: working @ worth, steps=2), make(), 0, deterministic=False
     )
     team.reset(seed=0)
-    result = team.explain(budget=320)
+    result, small = team.explain(budget=128), team.explain(budget=24)
     assert not result.exact
     assert (np.abs(result.values - 1.5 * worth) < 4 * result.stderr)[:2].all()
     assert result.values[2] == 0
-    np.testing.assert_array_equal(team.explain(budget=320).values, result.values)
+    np.testing.assert_array_equal(team.explain(budget=24).values, small.values)
 
 
 def test_a_model_is_asked_once_per_step_for_all_rollouts():

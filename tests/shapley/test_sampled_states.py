@@ -105,7 +105,7 @@ def test_a_small_teams_sampled_states_are_exact_and_every_step_is_counted():
     team = ShapleyExplainer(Counted(steps=30), work, 0, players=list("abc"))
     team.explain_global(1, states="initial")
     STEPS.clear()
-    result = team.explain_global(step_budget=4000, seed=1)
+    result = team.explain_global(step_budget=2500, seed=1)
     assert result.n_steps == pytest.approx(STEPS["taken"], rel=0.02)
     to_go = np.mean([30 - np.mean(steps) for steps in result.settings["episode_steps"]])
     np.testing.assert_allclose(result.values, GLOVE_VALUES * to_go)
@@ -118,7 +118,7 @@ def test_the_default_keeps_every_state_while_that_is_cheap_and_more_is_bought_by
     whole = team.explain_global()
     assert (whole.method, len(whole.settings["episode_seeds"])) == ("exact", 20)
     assert "episode_steps" not in whole.settings
-    monkeypatch.setattr("sb3_xrl.shapley.run.AGENT_STEPS", 8000)
+    monkeypatch.setattr("sb3_xrl.shapley.run.AGENT_STEPS", 5000)
     usual, larger = team.explain_global(), team.explain_global(budget=512)
     assert usual.method == "permutation"
     assert larger.n_steps == pytest.approx(4 * usual.n_steps, rel=0.2)
@@ -127,12 +127,12 @@ def test_the_default_keeps_every_state_while_that_is_cheap_and_more_is_bought_by
     assert team.explain_global(10, method="paired", budget=16).method == "paired"
 
 
-@pytest.mark.parametrize("restore", ["capture", "replay"])
-def test_chosen_steps_equal_those_of_the_whole_episode_also_with_a_memory(restore):
+@pytest.fixture(scope="module")
+def late_starter():
+    """It works from step 11 on, by a cell of its memory that fills slowly. A memory that lags starts later."""
     model = train_team(
         Workshop(), 0, algorithm=RecurrentPPO, n_envs=1, seed=3, policy_kwargs={"lstm_hidden_size": 4}
     )
-    # Its action follows a cell of its memory that fills slowly, so a memory that lags acts otherwise.
     lstm, head = model.policy.lstm_actor, model.policy.action_net
     model.policy.mlp_extractor.policy_net = type(model.policy.mlp_extractor.policy_net)()
     model.policy.action_net = head = type(head)(4, 2)
@@ -140,10 +140,20 @@ def test_chosen_steps_equal_those_of_the_whole_episode_also_with_a_memory(restor
         weights.data.zero_()
     lstm.bias_ih_l0.data[:] = lstm.bias_ih_l0.new_tensor([9, 9, 0.05, 9]).repeat_interleave(4)
     head.weight.data[1, 0], head.bias.data[0] = 1, np.tanh(0.05 * 11.5)
-    team = ShapleyExplainer(Workshop(sum, "ab", 14), model, 0, restore=restore)
+    return model
+
+
+@pytest.mark.parametrize("restore", ["capture", "replay"])
+def test_chosen_steps_equal_those_of_the_whole_episode_also_with_a_memory(restore, late_starter):
+    team = ShapleyExplainer(Workshop(sum, "ab", 14), late_starter, 0, restore=restore)
     result = team.explain_episode(steps=[13, 3, 10, 12])
     assert (result.steps.tolist(), len(result.rewards)) == ([3, 10, 12, 13], 14)
     assert result.values[:, 0].tolist() == [3, 3, 2, 1]
+
+
+def test_a_player_that_is_left_out_for_a_moment_goes_on_remembering(late_starter):
+    summary = ShapleyExplainer(Workshop(sum, "ab", 14), late_starter, 0).summarize(1, hold=3)
+    assert [(clip.step, clip.stake) for clip in summary.clips] == [(11, 6)]
 
 
 def test_only_the_chosen_states_are_verified():

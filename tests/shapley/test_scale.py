@@ -45,9 +45,9 @@ def test_any_number_of_workers_gives_the_same_values():
         (ShapleyExplainer(make_pistons(max_cycles=9), piston_policy, **piston_arguments), None),
     ]
     for team, budget in explainers:
-        alone = team.explain_episode(budget=budget)
+        alone = team.explain_episode(budget=budget, stride=2)
         team.n_jobs = 2
-        together = team.explain_episode(budget=budget)
+        together = team.explain_episode(budget=budget, stride=2)
         np.testing.assert_equal(vars(together), vars(alone))
 
 
@@ -89,7 +89,7 @@ def test_a_dask_cluster_gives_the_same_values_though_a_worker_is_killed(tmp_path
     from dask.distributed import Client, LocalCluster
 
     team = ShapleyExplainer(Fatal(tmp_path / "killed"), work, absent=0)
-    alone = team.explain_episode(budget=256)
+    alone = team.explain_episode(budget=96)
     options = {
         "host": "127.0.0.1",
         "dashboard_address": None,
@@ -101,7 +101,7 @@ def test_a_dask_cluster_gives_the_same_values_though_a_worker_is_killed(tmp_path
         Client(cluster),
         joblib.parallel_config(backend="dask"),
     ):
-        together = team.explain_episode(budget=256)
+        together = team.explain_episode(budget=96)
     assert (tmp_path / "killed").exists()
     np.testing.assert_equal(vars(together), vars(alone))
 

@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from mpe2 import simple_spread_v4
+from mpe2 import simple_speaker_listener_v4, simple_spread_v4
 
 from sb3_xrl import ShapleyExplainer
 from sb3_xrl.findings.team import RULES
@@ -75,3 +75,24 @@ def test_a_stock_worlds_shares_and_frames_equal_brute_force():
         np.testing.assert_allclose(clip.credit.values, by_permutations(payoff, 2), atol=1e-9)
     list(play(env := make(), clip.seed, lambda _, agent, seen: policy(agent, seen), clip.step))
     np.testing.assert_array_equal(clip.frames[clip.step - clip.first_step], env.render())
+
+
+def test_a_speaker_is_silent_for_the_moment_alone():
+    def policy(agent, seen):
+        return 1 if agent == "speaker_0" else 2 * int(seen[-2])  # move on hearing the second word
+
+    def make():
+        return simple_speaker_listener_v4.parallel_env(max_cycles=6)
+
+    def earned(silent):
+        env = make()
+
+        def before_step(step):
+            env.unwrapped.world.agents[0].silent = step in silent
+
+        rewards = play(env, 0, lambda _, agent, seen: policy(agent, seen), before_step=before_step)
+        return sum(each["speaker_0"] for each in rewards)
+
+    (clip,) = ShapleyExplainer(make(), policy, players=["speaker_0"]).summarize(1, 1, hold=2).clips
+    assert clip.stake == pytest.approx(earned(()) - earned((clip.step, clip.step + 1)))
+    assert clip.stake != pytest.approx(earned(()) - earned(range(clip.step, 6)))

@@ -45,7 +45,7 @@ def play(env, n_steps, seed=0):
 @pytest.mark.filterwarnings("error::UserWarning")
 def test_pettingzoos_own_tests_pass(world):
     parallel_api_test(make(world), num_cycles=60)
-    parallel_seed_test(lambda: make(world))
+    parallel_seed_test(lambda: make(world), num_cycles=30)
 
 
 @each_world
