@@ -1,6 +1,6 @@
 """The default explain_global beside that of release 0.2.0, which explained every state of 20 episodes.
 
-python benchmarks/global_credit.py error [--players 6] [--lengths 25 100 400] [--sampling]
+python benchmarks/global_credit.py error [--players 6] [--lengths 25 100 200]
 python benchmarks/global_credit.py stock [pursuit multiwalker pistonball pistonball_cnn] [--n-episodes N]
 python benchmarks/global_credit.py coverage
 """
@@ -18,6 +18,7 @@ from mpe2 import simple_spread_v4
 from stable_baselines3 import PPO
 
 from sb3_xrl import ShapleyExplainer, train_team
+from sb3_xrl.shapley.global_values import Sampling
 
 OLD_EPISODES = 20
 
@@ -40,18 +41,18 @@ def spread_team(n_players, folder):
 
 
 def old_error(team, length, n_episodes, budget):
-    """The old error, from how much the means of many episodes differ. Each mean is taken over 10 steps.
+    """The old error, from how much the means of many episodes differ.
 
-    The covariance of two interleaved halves leaves out the noise of rollouts, which favours the old method.
+    Each mean is estimated twice, from independent samples of 8 steps. Their covariance is the variance of the true
+    means. The policies are deterministic, so the old method had no other error.
     """
-    halves = []
-    for seed in range(n_episodes):
-        steps = ((np.arange(10) + 0.5) * length / 10).astype(int)
-        values = team.explain_episode(
-            steps=steps, seed=10**6 + seed, budget=budget, progress_bar=False
-        ).values
-        halves.append([values[[0, 3, 4, 7, 8]].mean(axis=0), values[[1, 2, 5, 6, 9]].mean(axis=0)])
-    one, other = np.moveaxis(halves - np.mean(halves, axis=0), 1, 0)
+    means = []
+    for number in range(n_episodes):
+        for half in range(2):
+            weights = Sampling(half, min(8 / length, 1), 10).weights(number, length)
+            found = team.explain_episode(steps=weights, seed=10**6 + number, budget=budget)
+            means.append(list(weights.values()) @ found.values)
+    one, other = (np.array(means[half::2]) - np.mean(means[half::2], axis=0) for half in range(2))
     return np.sqrt((one * other).sum(axis=0).mean() / (n_episodes - 1) / OLD_EPISODES)
 
 
@@ -60,9 +61,13 @@ def error(arguments):
     print("| Players | Steps | Old: steps | error | Default: steps | error | Fewer steps to the old error |")
     for length in arguments.lengths:
         env = simple_spread_v4.parallel_env(N=n_players, max_cycles=length)
-        team = ShapleyExplainer(env, model, deterministic=not arguments.sampling)
-        before = old_error(team, length, arguments.episodes, max(2**n_players, 8 * n_players))
-        steps = old_steps([length], n_players, arguments.sampling, False)
+        team = ShapleyExplainer(env, model)
+        steps, count = old_steps([length], n_players, False, False), arguments.episodes
+        if steps < 10**6:  # cheap enough to run the old method itself
+            every_state = team.explain_global(count, step_budget=10**12, seed=1, progress_bar=False)
+            before = np.sqrt(np.mean(every_state.stderr**2) * count / OLD_EPISODES)
+        else:
+            before = old_error(team, length, count, 2**n_players)
         result = team.explain_global(step_budget=arguments.step_budget, progress_bar=False)
         after = np.sqrt(np.mean(result.stderr**2))
         gain = steps * before**2 / (result.n_steps * after**2)
@@ -96,8 +101,8 @@ WORLDS = {
 }
 
 
-def lower_left_of_the_ball(agent, observation):
-    """Rise where the ball is on the left, and else sink."""
+def push_the_ball(agent, observation):
+    """Rise if the ball is to the left, and else sink."""
     ball = (observation[250:385:8, ::8, 2] == 221).sum(axis=0) > 2
     return np.array([1 if ball[:7].sum() > ball[8:].sum() else -1], dtype=np.float32)
 
@@ -106,7 +111,7 @@ def stock(arguments):
     print("| World | Restored by | Episodes | Steps | Minutes | Old: steps | hours, estimated |")
     for name in arguments.worlds:
         make = WORLDS[name]
-        policy = {"multiwalker": stand_still, "pistonball": lower_left_of_the_ball}.get(name)
+        policy = {"multiwalker": stand_still, "pistonball": push_the_ball}.get(name)
         policy = policy or train_team(make, 0, n_envs=1, n_steps=16, seed=0)
         team, start = ShapleyExplainer(make, policy), time.perf_counter()
         result = team.explain_global(arguments.n_episodes, step_budget=arguments.step_budget)
@@ -196,7 +201,7 @@ class Working:
 
 def coverage(arguments):
     print("| Players | Episodes | Values: all, worst player | Bias / error | Interactions: all, worst pair |")
-    for n_players, step_budget in ((20, 3200), (8, 7000)):
+    for n_players, step_budget in ((20, 3200), (8, 10_000)):
         env = Relay(n_players)
         team, (values, pairs) = ShapleyExplainer(env, Working(), 0, players=env.possible_agents), env.truth()
         results = [
@@ -223,12 +228,11 @@ if __name__ == "__main__":
     parser.add_argument("table", choices=["error", "stock", "coverage"])
     parser.add_argument("worlds", nargs="*", default=["pursuit", "multiwalker", "pistonball"])
     parser.add_argument("--players", type=int, default=6)
-    parser.add_argument("--lengths", type=int, nargs="+", default=[25, 100, 400])
+    parser.add_argument("--lengths", type=int, nargs="+", default=[25, 100, 200])
     parser.add_argument("--episodes", type=int, default=40, help="from which the old error is estimated")
-    parser.add_argument("--sampling", action="store_true", help="let the policy sample its actions")
     parser.add_argument("--n-episodes", type=int, help="of the stock worlds; by default as the budget allows")
     parser.add_argument("--step-budget", type=int)
-    parser.add_argument("--trials", type=int, default=200)
+    parser.add_argument("--trials", type=int, default=100)
     parser.add_argument("--models", default="runs/global_credit", help="where to keep trained models")
     arguments = parser.parse_args()
     {"error": error, "stock": stock, "coverage": coverage}[arguments.table](arguments)

@@ -23,12 +23,15 @@ _USUAL_EPISODES, _SAMPLED_EPISODES, _LEAST_EPISODES = 20, 200, 10
 # With a tolerance and no other limit, a call may take this many default budgets, or this many episodes.
 _BUDGETS_FOR_A_TOLERANCE, _EPISODES_FOR_A_TOLERANCE = 32, 2000
 _STATES_AT_A_TIME, _SAMPLED_STATES_AT_A_TIME = 64, 256
-_LARGEST_GROUP = 4
+_LARGEST_GROUP, _WANTED_GROUPS = 10, 15
 
 
 @dataclass(frozen=True)
 class Sampling:
-    """Which states of each episode are explained. Every state of an episode has the same chance.
+    """Which states of each episode are explained, and the share of the episode that each stands for.
+
+    A value is reward still to come, so early ones are the largest and vary most. They are sampled more often, and
+    weigh less.
 
     :param rate: the share of an episode's states, of which at least one is taken; None for the first state alone
     :param group: this many episodes in a row take their states from different parts of an episode
@@ -42,14 +45,19 @@ class Sampling:
     def is_partial(self) -> bool:
         return self.rate not in (None, 1)
 
-    def steps(self, number: int, length: int) -> list[int]:
-        """Evenly spaced, from a random start."""
+    def weights(self, number: int, length: int) -> dict[int, float]:
+        """By step, in order. The square roots of their places are evenly spaced, from a random start."""
         if self.rate is None:
-            return [0]
-        count = int(np.clip(round(self.rate * length), 1, length))
+            return {0: 1.0}
+        if (count := max(round(self.rate * length), 1)) >= length:
+            return dict.fromkeys(range(length), 1 / length)
         rng = np.random.default_rng([self.seed, number // self.group, 2])
         start = (rng.permutation(self.group) + rng.random(self.group))[number % self.group] / self.group
-        return ((np.arange(count) * length + int(start * length)) // count).tolist()
+        steps, times = np.unique(
+            (length * ((np.arange(count) + start) / count) ** 2).astype(int), return_counts=True
+        )
+        chances = np.sqrt((steps + 1) / length) - np.sqrt(steps / length)
+        return dict(zip(steps.tolist(), (times / (count * length * chances)).tolist(), strict=True))
 
 
 class GlobalValues:
@@ -67,8 +75,8 @@ class GlobalValues:
         self._is_initial = run.settings["states"] == "initial"
         self._default = run.default_step_budget(counts_batches=False)
         self._budget = self._step_budget or self._default * scale
-        # Each finished episode's explained steps and length, and the episodes that were played ahead.
-        self._steps: list[list[int]] = []
+        # Each finished episode's weights by step and its length, and the episodes that were played ahead.
+        self._weights: list[dict[int, float]] = []
         self._lengths: list[int] = []
         self._waiting: dict[int, Episode] = {}
         self._episode_cost = self._overhead = 0.0
@@ -85,7 +93,8 @@ class GlobalValues:
         )
         while count := self._round_size():
             for episode, estimates in zip(*self._explain(count), strict=True):
-                mean.add_episode(estimates, 1 if self._is_initial else len(episode))
+                weights = list(self._weights[len(mean)].values())
+                mean.add_episode(estimates, weights, 1 if self._is_initial else len(episode))
             unused = sum(map(len, self._waiting.values()))
             self._episode_cost = (run.spent - self._overhead - unused) / len(mean)
             if tolerance and mean.n_groups >= _LEAST_EPISODES:
@@ -95,7 +104,7 @@ class GlobalValues:
         run.settings["episode_seeds"] = self._seeds(len(mean))
         run.settings["episode_lengths"] = self._lengths
         if self._sampling.is_partial:
-            run.settings["episode_steps"] = self._steps
+            run.settings["episode_steps"] = self._weights
         return mean.fields(run.known_jump)
 
     def _choose_sampling(self) -> Sampling:
@@ -125,7 +134,9 @@ class GlobalValues:
             rate = (room / (n_episodes or _SAMPLED_EPISODES) - lengths.mean()) / all_states
             sampling = replace(sampling, rate=float(np.clip(rate, 0, 1)))
         self._episode_cost = self._cost(costs, run.plan, lengths, sampling)
-        group = np.clip((n_episodes or budget / self._episode_cost) // _USUAL_EPISODES, 1, _LARGEST_GROUP)
+        # A tolerance is first tested after ten groups, which must not take most of a budget.
+        most = _LARGEST_GROUP // 3 if self._tolerance else _LARGEST_GROUP
+        group = np.clip((n_episodes or budget / self._episode_cost) // _WANTED_GROUPS, 1, most)
         return replace(sampling, group=int(group) if sampling.is_partial else 1)
 
     def _lighten_plan(self, episode_cost: Callable[[Plan], float], budget: float) -> None:
@@ -141,8 +152,11 @@ class GlobalValues:
 
     def _cost(self, costs: Costs, plan: Plan, lengths: np.ndarray, sampling: Sampling) -> float:
         """Of an average episode."""
-        step = 0 if self._is_initial else None
-        each = [n + len(sampling.steps(0, n)) * costs.state(plan, n, step) for n in lengths.tolist()]
+        # The mean place of a step is a third of the way if steps are sampled, and else half.
+        place = 0 if self._is_initial else 1 / 3 if sampling.is_partial else 1 / 2
+        each = [
+            n + len(sampling.weights(0, n)) * costs.state(plan, n, place * (n - 1)) for n in lengths.tolist()
+        ]
         return float(np.mean(each))
 
     def _least_for_interactions(self) -> int:
@@ -164,32 +178,34 @@ class GlobalValues:
 
     def _round_size(self) -> int:
         """Few enough to learn the true cost before the budget is spent, and to stop soon after the tolerance."""
-        done = len(self._steps)
+        done = len(self._weights)
         most = done // 4 if self._tolerance else self._n_episodes or done
         return max(min(self._last_episode() - done, max(most, _LEAST_EPISODES)), 0)
 
     def _explain(self, most: int) -> tuple[list[Episode], list[list[Any]]]:
         """Up to so many more episodes: enough to keep all lanes and workers busy."""
-        run, done = self._run, len(self._steps)
+        run, done = self._run, len(self._weights)
         enough = _SAMPLED_STATES_AT_A_TIME if run.plan.method == "permutation" else _STATES_AT_A_TIME
 
-        def take(method: RestoreMethod) -> list[tuple[Episode, list[int], list[State]]]:
-            taken: list[tuple[Episode, list[int], list[State]]] = []
+        def take(method: RestoreMethod) -> list[tuple[Episode, dict[int, float], list[State]]]:
+            taken: list[tuple[Episode, dict[int, float], list[State]]] = []
             n_states = 0
             while len(taken) < most and n_states < enough:
                 number = done + len(taken)
                 if (episode := self._waiting.get(number)) is None:
                     episode = self._episode(number)
-                steps = self._sampling.steps(number, len(episode.play(method)))
-                taken.append((episode, steps, episode.states(method, steps, run.n_jobs)))
+                steps = self._sampling.weights(number, len(episode.play(method)))
+                taken.append((episode, steps, episode.states(method, list(steps), run.n_jobs)))
                 episode.forget_states()
                 n_states += len(steps)
             return taken
 
         episodes, steps, states = map(list, zip(*run.fallback.first_that_works(take), strict=True))
-        self._steps += steps
+        self._weights += steps
         self._lengths += map(len, episodes)
-        self._waiting = {number: each for number, each in self._waiting.items() if number >= len(self._steps)}
+        self._waiting = {
+            number: each for number, each in self._waiting.items() if number >= len(self._weights)
+        }
         return episodes, run.estimate(episodes, states)
 
     def _episode(self, number: int) -> Episode:

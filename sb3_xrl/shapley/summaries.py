@@ -55,14 +55,15 @@ class GlobalMean:
     def n_groups(self) -> int:
         return math.ceil(len(self) / self._group)
 
-    def add_episode(self, estimates: Sequence[Estimate], length: int) -> None:
-        """:param length: how many states the episode has, for all of which the estimates stand"""
-        self._means.append(np.mean([each.values for each in estimates], axis=0))
-        self._ends.append(np.mean([(each.baseline, each.total) for each in estimates], axis=0))
-        if len(pairs := [each.interactions.values for each in estimates if each.interactions]) == len(
-            estimates
-        ):
-            self._pairs.append(np.mean(pairs, axis=0))
+    def add_episode(self, estimates: Sequence[Estimate], weights: Sequence[float], length: int) -> None:
+        """:param weights: the share of the episode that each estimate stands for
+        :param length: how many states the episode has
+        """
+        self._means.append(np.tensordot(weights, [each.values for each in estimates], axes=1))
+        self._ends.append(np.dot(weights, [(each.baseline, each.total) for each in estimates]))
+        pairs = [each.interactions.values for each in estimates if each.interactions]
+        if len(pairs) == len(estimates):
+            self._pairs.append(np.tensordot(weights, pairs, axes=1))
         self._lengths.append(length)
         self._states_lacking -= len(estimates)
 

@@ -110,7 +110,7 @@ def test_episodes_that_all_agree_give_no_interval_and_do_not_stop_a_run():
 def test_a_component_that_no_episode_paid_has_no_global_error_of_0():
     mean = GlobalMean()
     for value in (1.0, 2.0, 4.0):
-        mean.add_episode([Estimate(np.array([[value, value, 0]]), 0, 1, 0, value, 2, True, "exact")], 1)
+        mean.add_episode([Estimate(np.array([[value, value, 0]]), 0, 1, 0, value, 2, True, "exact")], [1], 1)
     stderr = mean.fields(lambda: np.zeros(3))["component_stderr"]
     assert stderr[0, 0] > 0
     assert np.isnan(stderr[0, 1])

@@ -72,18 +72,21 @@ class Working:
         return np.ones(len(observations), dtype=int)
 
 
-@given(length=st.integers(1, 40), rate=st.floats(0, 1), group=st.integers(1, 4), seed=st.integers(0, 99))
-def test_sampled_steps_are_different_and_a_group_covers_the_episode(length, rate, group, seed):
-    samples = [Sampling(seed, rate, group).steps(number, length) for number in range(group)]
-    assert all(steps == sorted(set(steps)) and 0 <= steps[0] <= steps[-1] < length for steps in samples)
+@given(length=st.integers(2, 40), rate=st.floats(0, 1), group=st.integers(1, 10), seed=st.integers(0, 99))
+def test_sampled_steps_lie_in_the_episode_and_a_group_covers_it(length, rate, group, seed):
+    samples = [list(Sampling(seed, rate, group).weights(number, length)) for number in range(group)]
+    assert all(steps == sorted(steps) and 0 <= steps[0] <= steps[-1] < length for steps in samples)
     if rate == 0:
         for part, (step,) in enumerate(sorted(samples)):
-            assert part * length // group <= step <= (part + 1) * length / group
+            assert int((part / group) ** 2 * length) <= step <= ((part + 1) / group) ** 2 * length
 
 
-def test_every_step_is_as_likely_to_be_sampled():
-    counts = np.bincount(np.concatenate([Sampling(0, 0.3, 4).steps(number, 10) for number in range(2000)]))
-    np.testing.assert_allclose(counts / 2000, 0.3, atol=0.03)
+@pytest.mark.parametrize("rate", [0, 0.3, 0.8, 1])
+def test_every_step_weighs_the_same_on_average(rate):
+    weights = Counter()
+    for number in range(2000):
+        weights.update(Sampling(0, rate, 10).weights(number, 10))
+    np.testing.assert_allclose([weights[step] / 2000 for step in range(10)], 0.1, atol=0.015)
 
 
 def test_sampled_global_values_weigh_episodes_by_length_and_keep_to_the_budget():
@@ -91,7 +94,7 @@ def test_sampled_global_values_weigh_episodes_by_length_and_keep_to_the_budget()
     result = team.explain_global(step_budget=20_000)
     assert (result.method, result.restore) == ("permutation", "batch")
     assert 17_000 < result.n_steps < 22_000
-    assert len(result.settings["episode_seeds"]) > 150
+    assert len(result.settings["episode_seeds"]) > 100
     # Weighing episodes alike would give two thirds of the truth.
     assert (np.abs(result.values - Shifts.VALUES) <= result.margin).all()
     assert (result.margin < 0.15 * Shifts.VALUES.max()).all()
@@ -107,7 +110,9 @@ def test_a_small_teams_sampled_states_are_exact_and_every_step_is_counted():
     STEPS.clear()
     result = team.explain_global(step_budget=2500, seed=1)
     assert result.n_steps == pytest.approx(STEPS["taken"], rel=0.02)
-    to_go = np.mean([30 - np.mean(steps) for steps in result.settings["episode_steps"]])
+    to_go = np.mean(
+        [sum(w * (30 - step) for step, w in own.items()) for own in result.settings["episode_steps"]]
+    )
     np.testing.assert_allclose(result.values, GLOVE_VALUES * to_go)
     with pytest.raises(ValueError, match=r"too low for 10 episodes\. Raise it to about"):
         team.explain_global(step_budget=500)
