@@ -50,10 +50,11 @@ def contradicted(results: Sequence[Result]) -> Iterator[Finding]:
         worst = max(wrong, key=lambda each: np.abs(each.expected - each.difference)[each.contradicted].max())
         gaps = np.where(worst.contradicted, np.abs(worst.expected - worst.difference), 0)
         row, part = np.unravel_index(gaps.argmax(), gaps.shape)
+        states = counted(len(found), "key state") + " of bad episodes" * (summary.method == "failures")
         yield Finding(
             kind="contradicted_belief",
             topic="Where its beliefs are off",
-            text=f"In {len(wrong)} of the {counted(len(found), 'key state')} that could be compared, replay "
+            text=f"In {len(wrong)} of the {states} that could be compared, replay "
             f"contradicts what it expects of another action. {worst.why_not(int(row)).about_belief} Its values "
             "average over states that look alike; go by the measured ones.",
             weight=0.44,
