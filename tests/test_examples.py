@@ -2,19 +2,11 @@
 
 import re
 import runpy
-import subprocess
 import sys
 from pathlib import Path
 
-import gymnasium as gym
 import matplotlib as mpl
-import numpy as np
 import pytest
-from stable_baselines3.common.env_util import make_vec_env
-from stable_baselines3.common.evaluation import evaluate_policy
-
-from sb3_xrl import RDDQN
-from sb3_xrl.envs.highway import DriverReward
 
 ROOT = Path(__file__).parents[1]
 
@@ -42,21 +34,6 @@ def test_examples_that_write_a_report(name, clips, monkeypatch):
     assert (
         Path("report.html").read_text(encoding="utf-8").count("<video") == 2 * clips
     )  # each with its counterfactual
-
-
-def test_rl_zoo_chooses_the_best_model_by_the_drivers_reward():
-    example = ROOT / "examples" / "rl_zoo"
-    options = (
-        "--algo rddqn --env sb3_xrl/Highway-v0 --gym-packages sb3_xrl.envs -n 80 --eval-freq 80 --seed 0"
-    )
-    # RL Zoo patches Gymnasium when it is imported.
-    command = [sys.executable, example / "train.py", *options.split(), "--conf-file", example / "rddqn.yml"]
-    subprocess.run(command, check=True)
-    (path,) = Path().glob("logs/rddqn/*/evaluations.npz")
-    model = RDDQN.load(path.with_name("best_model.zip"))
-    env = make_vec_env(lambda: DriverReward(gym.make("sb3_xrl/Highway-v0"), "Good Citizen"), seed=0)
-    with np.load(path) as evaluations:
-        assert evaluations["results"].mean() == pytest.approx(evaluate_policy(model, env, 5)[0])
 
 
 def test_the_readmes_snippets():

@@ -48,7 +48,7 @@ class VisitedStates:
     def clear(self) -> None:
         self._parts: list[tuple[Any, ...]] = []
         self._n_rows, self._capacity = 0, 0
-        self._bounds: list[np.ndarray] = []
+        self._extremes: list[Any] = []
 
     def add(self, episodes: Any, steps: Any, states: States) -> None:
         """The arrays are kept for a while, so the caller must not change them."""
@@ -68,15 +68,15 @@ class VisitedStates:
         self._thin()
         return States(*self._parts[0][2:])
 
-    def varies(self) -> np.ndarray:
-        """For each number of an observation, whether it ever changed, in all the states and not just the sample."""
+    def extremes(self) -> Any:
+        """A batch of the least and the greatest of each number, in all the states and not just the sample."""
         self._thin()
-        return self._bounds[0] < self._bounds[1]
+        return self._extremes[0]
 
     def _thin(self) -> None:
         columns = [batches.concatenate(column) for column in zip(*self._parts, strict=True)]
-        numbers = batches.flatten(columns[2])
-        extremes = np.array([numbers.min(axis=0), numbers.max(axis=0), *self._bounds])
-        self._bounds = [extremes.min(axis=0), extremes.max(axis=0)]
+        self._extremes = [
+            batches.extremes(batches.concatenate([batches.extremes(columns[2]), *self._extremes]))
+        ]
         kept = noise.mix(columns[0], 0, columns[1]).argsort()[: self._capacity]
         self._parts, self._n_rows = [tuple(batches.take(column, kept) for column in columns)], len(kept)

@@ -36,7 +36,9 @@ from sb3_xrl.utils.progress import progress
 
 # The network's calls for a given state, and for each of the states that stand for all.
 _CALLS, _CALLS_OF_MANY = 32_000, 2_000
-_N_STATES, _N_IMAGE_STATES = 256, 24
+_MOST_STATES, _LEAST_STATES, _IMAGE_STATES = 256, 64, 24
+# Beyond so many features, fewer states are explained, as each call of the network takes longer too.
+_MANY_FEATURES = 128
 _BUDGET, _IMAGE_BUDGET = 1_000_000, 100_000
 # In standard deviations of training.
 _FAR_OUT = 4
@@ -199,11 +201,13 @@ class Attributor:
     ) -> Attribution:
         sample, has_images = visited.sample(), self.features.has_images
         background = sample.observation if background is None else background
-        some = sample.take(slice(_N_IMAGE_STATES if has_images else _N_STATES))
+        varies = self.features.varying(visited.extremes(), batches.extremes(background))
+        count = min(max(_MOST_STATES * _MANY_FEATURES // len(self.features), _LEAST_STATES), _MOST_STATES)
+        some = sample.take(slice(_IMAGE_STATES if has_images else count))
         local = self.in_states(some, background, n_samples, _CALLS_OF_MANY)
         moves = sizes(local.values, local.explains)
         budget = (_IMAGE_BUDGET if has_images else _BUDGET) if budget is None else budget
-        order = np.argsort(-moves.mean(axis=0), kind="stable").tolist()
+        order = [row for row in np.argsort(-moves.mean(axis=0), kind="stable").tolist() if varies[row]]
         playing = self._playing.settings
         return Attribution(
             features=local.features,
@@ -211,7 +215,7 @@ class Attributor:
             explains=local.explains,
             values=moves.mean(axis=0),
             stderr=moves.std(axis=0) / np.sqrt(max(len(moves) - 1, 1)),
-            is_constant=~self.features.any_of(visited.varies(), sample.observation),
+            is_constant=~self.features.varying(visited.extremes()),
             is_recurrent=local.is_recurrent,
             states=local,
             settings={**local.settings, **playing, "budget": budget},
@@ -240,7 +244,7 @@ class Attributor:
             ):
                 brancher.advance = bar.update
                 seeds = range(playing.seed, playing.seed + playing.n_episodes)
-                fields = measure_worth(brancher, seeds, order, budget, bar)
+                fields = measure_worth(brancher, seeds, len(self.features), order, budget, bar)
         except Exception as error:  # an environment may refuse to be played on in any way
             return {"notes": (unmeasured_because("The return lost without each input is", error),)}
         if n_left := int(np.isnan(fields["return_lost"]).sum()):

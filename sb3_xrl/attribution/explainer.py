@@ -38,11 +38,13 @@ class InputExplainer:
         has_values = agent.q_network is not None and not agent.has_own_rule
         self._explains = ACTION if space.is_continuous else VALUE if has_values else PROBABILITY
         self._outputs = space.dimensions if space.is_continuous else space.choices
+        self._extremes = batches.extremes(background)
+        self.n_varying = max(int(features.varying(self._extremes).sum()), 1)
         self._alone: np.ndarray | None = None
 
     def pairs_for(self, n_calls: int) -> int:
         """How many orders, each with its reverse, take about so many calls of a network on vectors."""
-        cost = 2 * len(self._features) * (16 if self._features.has_images else 1)
+        cost = 2 * self.n_varying * (16 if self._features.has_images else 1)
         return min(max(n_calls // cost, _LEAST_PAIRS), _MOST_PAIRS)
 
     def explain(
@@ -80,9 +82,15 @@ class InputExplainer:
         def outputs(observations: Any) -> np.ndarray:
             return self._columns(observations, state.memory, masks, action)
 
+        # A feature that is the same in all these states can change nothing.
+        is_player = self._features.varying(own, self._extremes)
+        is_player[0] |= not is_player.any()
+        players, place = np.flatnonzero(is_player), np.maximum(is_player.cumsum() - 1, 0)
+
         def game(coalitions: np.ndarray, rows: np.ndarray) -> np.ndarray:
             others = batches.each(lambda array: array[rows, None], self._background)
-            return outputs(self._features.mixed(coalitions, own, others)).reshape(*coalitions.shape[:2], -1)
+            kept = coalitions if is_player.all() else coalitions[..., place]
+            return outputs(self._features.mixed(kept, own, others)).reshape(*coalitions.shape[:2], -1)
 
         # With a memory, a mask or an action of its own, each state would need a pass over the whole background.
         is_shared = (
@@ -92,9 +100,8 @@ class InputExplainer:
             parts = np.array_split(np.arange(len(self._levels)), -(-len(self._levels) // self._at_a_time))
             self._alone = np.concatenate([outputs(batches.take(self._background, rows)) for rows in parts])
         whole, alone = outputs(own)[0], self._alone if is_shared else None
-        values, deviations, exact = input_values(
-            game, self._levels, whole, alone, n_pairs, self._at_a_time, rng
-        )
+        levels = self._levels if is_player.all() else self._levels[:, players]
+        values, deviations, exact = input_values(game, levels, whole, alone, n_pairs, self._at_a_time, rng)
         (whole, _), (values, parts), (deviations, part_deviations) = map(
             self._split, (whole, values, deviations)
         )
@@ -109,6 +116,8 @@ class InputExplainer:
             found |= {"actions": taken, "difference_stderr": _norm(deviations[..., [taken]] - deviations)}
         if parts is not None:
             found |= {"component_values": parts, "component_stderr": _norm(part_deviations)}
+        for name in found.keys() - {"baseline", "exact", "actions"}:
+            found[name] = (found[name][place].T * is_player).T + 0.0  # without negative zeros
         return found
 
     def _columns(self, observations: Any, memory: Any, masks: Any, action: np.ndarray) -> np.ndarray:

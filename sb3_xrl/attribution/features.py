@@ -96,10 +96,11 @@ class Features:
             / counts
         )
 
-    def any_of(self, flags: np.ndarray, like: Any) -> np.ndarray:
-        """(features,), from a flag for each number of a flat observation whose keys are ordered as these."""
-        owners = np.concatenate([self._owners[key].ravel() for key in by_key(like)])
-        return np.bincount(owners, flags) > 0
+    def varying(self, *seen: Any) -> np.ndarray:
+        """(features,): which are not the same in all rows of these batches."""
+        rows = np.vstack([self._flat(each) for each in seen])
+        owners = np.concatenate([each.ravel() for each in self._owners.values()])
+        return np.bincount(owners, (rows != rows[0]).any(axis=0)) > 0
 
     def values(self, seen: Any) -> np.ndarray:
         """(batch, features) in the environment's units; NaN for a group."""

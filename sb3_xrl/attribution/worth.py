@@ -48,9 +48,11 @@ class ReplacedFeature(OtherActions):
 
 
 def measure_worth(
-    brancher: Brancher, seeds: Sequence[int], order: Sequence[int], budget: float, bar: tqdm
+    brancher: Brancher, seeds: Sequence[int], n_features: int, order: list[int], budget: float, bar: tqdm
 ) -> dict[str, Any]:
     """The fields of an ``Attribution``. Features are played in this order, and none is begun past the budget.
+
+    Those that are not in it never change, and so are worth 0.
 
     :param brancher: opened, with a ``ReplacedFeature``
     """
@@ -76,7 +78,8 @@ def measure_worth(
     # A rare crash without one feature widens the intervals of all, but for one that changed nothing at all.
     errors = margins(losses)
     errors[np.isfinite(errors) & ~np.any(losses, axis=(0, 2), keepdims=True)[0]] = 0
-    lost, margin = np.full((2, len(order), losses.shape[2]), np.nan)
+    lost, margin = np.zeros((2, n_features, losses.shape[2]))
+    lost[order] = margin[order] = np.nan
     played = list(earned)[1:]
     lost[played], margin[played] = losses.mean(axis=0)[1:], errors[1:]
     return {
@@ -85,8 +88,8 @@ def measure_worth(
         "return_margin": margin[:, -1],
         "component_lost": lost[:, :-1],
         "component_margin": margin[:, :-1],
-        "n_episodes": len(seeds) * np.isfinite(lost[:, -1]),
-        "strictness": np.full(len(order), strictness(np.array(len(seeds)), len(played))),
+        "n_episodes": len(seeds) * np.isin(np.arange(n_features), played),
+        "strictness": np.full(n_features, strictness(np.array(len(seeds)), len(played))),
         "mean_return": float(own.sum(axis=1).mean()),
         "blind_lost": (float(losses[:, 0, -1].mean()), float(errors[0, -1])),
     }

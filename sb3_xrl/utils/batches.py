@@ -31,6 +31,11 @@ def concatenate(batches: Sequence[Any]) -> Any:
     return each(lambda *arrays: np.concatenate(arrays), *batches)
 
 
+def extremes(batch: Any) -> Any:
+    """A batch of two: the least and the greatest of each number."""
+    return each(lambda array: np.array([array.min(axis=0), array.max(axis=0)]), batch)
+
+
 def flatten(batch: Any) -> np.ndarray:
     """All the numbers of each row, as (rows, numbers)."""
     arrays = batch.values() if isinstance(batch, dict) else [batch]

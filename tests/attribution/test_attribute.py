@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import torch as th
 from gymnasium import spaces
-from gymnasium.wrappers import FrameStackObservation, TransformReward
+from gymnasium.wrappers import FrameStackObservation, TransformObservation, TransformReward
 from sb3_contrib import ARS, QRDQN, TQC, MaskablePPO, RecurrentPPO
 from stable_baselines3 import A2C, DQN, PPO, SAC, TD3
 from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
@@ -151,6 +151,20 @@ def test_dict_keys_and_given_groups_count_as_one():
     assert found.features == ("first", "rest", "the rest of coins")
     assert found.influence.astype(bool).tolist() == [True, False, False]
     assert found.feature_values[0, 0] == state["coins"][0]
+
+
+def test_constant_features_get_0_unless_the_state_has_another_value():
+    scale = np.float32([1, 0, 0, 1, 0])
+    env = TransformObservation(Guess(5), lambda coins: coins * scale, None)
+    model = linear(env, np.outer([-1, 1], np.ones(5)), DQN, buffer_size=1)
+    found = attribute(model, env, 6, n_samples=8)
+    assert found.is_constant.tolist() == (found.values == 0).tolist() == (found.n_episodes == 0).tolist()
+    assert found.is_constant.tolist() == [False, True, True, False, True]
+    assert not found.return_lost[found.is_constant].any()
+    for state in (np.zeros(5), np.float32([0, 0, 0.5, 0, 0])):
+        assert attribute(model, env, observations=state, background=np.zeros(5)).values[
+            0, :, 1
+        ] == pytest.approx(state)
 
 
 def test_a_vehicles_row_counts_as_one():

@@ -57,7 +57,7 @@ def test_minigrid_gets_the_wrappers_that_fit_the_model(wrap, command):
 def test_minigrids_wrappers_are_not_guessed_where_two_fit(command):
     room = "MiniGrid-LavaGapS7-v0"  # as large as the agent's view
     PPO("MlpPolicy", wrappers.ImgObsWrapper(gym.make(room)), n_steps=64).save("agent")
-    with pytest.raises(SystemExit, match=r"module:factory.*ImgObsWrapper"):
+    with pytest.raises(SystemExit, match=r"--wrapper.*ImgObsWrapper"):
         command(f"explain agent --env {room}")
 
 
