@@ -135,7 +135,12 @@ def against_training(results: Sequence[Result]) -> Iterator[Finding]:
         ) < _LEAST_EPISODES:
             continue
         mean, margin = _mean_and_margin(then)
-        now = [_mean_and_margin(each.logged_returns) for each in (outcomes, *others)]
+        now = [
+            (each.mean_return, each.return_margin)
+            if np.allclose(each.logged_returns, each.returns, atol=1e-4)
+            else _mean_and_margin(each.logged_returns)
+            for each in (outcomes, *others)
+        ]
         # Training sampled its actions, so only a loss with sampled ones too shows that something has changed.
         is_alarm = bool(
             others or not (outcomes.can_sample and outcomes.settings.get("deterministic"))

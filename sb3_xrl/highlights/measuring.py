@@ -33,6 +33,11 @@ _STEPS_PER_WATCHED_STEP, _LEAST_BUDGET = 3, 1_000
 _OVERRUN = 1.15
 
 
+def usual_budget(scores: OfflineScores) -> int:
+    """The simulator steps for measuring, if the user gives none."""
+    return max(_STEPS_PER_WATCHED_STEP * scores.n_states, _LEAST_BUDGET)
+
+
 class Measurer:
     """Measures within a budget of simulator steps. If that fails, ``fault`` says why, and the summary goes on.
 
@@ -44,9 +49,8 @@ class Measurer:
     ) -> None:
         self._runner, self._builder, self._scores, self._failure = runner, builder, scores, failure
         self._settings = settings = builder.settings
-        usual: float = max(_STEPS_PER_WATCHED_STEP * scores.n_states, _LEAST_BUDGET)
         # The search in a failure stops by itself.
-        usual = math.inf if settings.method == "failures" else usual
+        usual = math.inf if settings.method == "failures" else usual_budget(scores)
         self.budget = usual if settings.budget is None else settings.budget
         self.fault: Exception | None = None
         self._brancher: Brancher | None = None

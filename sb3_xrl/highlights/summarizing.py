@@ -27,7 +27,7 @@ from sb3_xrl.counterfactuals.branching import REPLAY_REMEDY
 from sb3_xrl.highlights import failures
 from sb3_xrl.highlights.clips import ClipBuilder, Method, Moment, Settings
 from sb3_xrl.highlights.importance import MEASURED, Importance, Scorer, find_critic
-from sb3_xrl.highlights.measuring import Measurer
+from sb3_xrl.highlights.measuring import Measurer, usual_budget
 from sb3_xrl.highlights.offline import OfflineScores, fingerprints
 from sb3_xrl.highlights.online import OnlineSummary
 from sb3_xrl.highlights.selection import Place
@@ -218,6 +218,9 @@ class _Job:
         if summary is not None and self.n_failures and has_bad:
             builder = copy.copy(self.builder)
             builder.settings = dataclasses.replace(settings, method="failures", k=self.n_failures)
+            if outcomes.failed is None and not stuck.found:  # some episodes are always the worst: spend little on one
+                budget = usual_budget(scores) if settings.budget is None else settings.budget
+                builder.settings = dataclasses.replace(builder.settings, k=1, budget=budget)
             self.failures = self._selected(builder, scores, stuck, independent)
         return summary
 

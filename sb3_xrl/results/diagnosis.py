@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 from sb3_xrl.results import files
 from sb3_xrl.results.base import Result
+from sb3_xrl.results.outcomes import Outcomes
 from sb3_xrl.results.wording import counted, listed
 
 
@@ -67,7 +68,9 @@ class Diagnosis(Result):
     def verdict(self) -> str:
         """One sentence on the alarms."""
         if not self.alarms:
-            return f"No alarm for {self.agent}: none of the checks measured harm."
+            rate = next((each.failure_rate for each in self.results if isinstance(each, Outcomes)), None)
+            share = f"{rate:.0%}" if (rate or 0) >= 0.01 else "under 1%"
+            return f"No alarm for {self.agent}{f', though it fails in {share} of its episodes' * bool(rate)}."
         topics = dict.fromkeys(alarm.topic[0].lower() + alarm.topic[1:] for alarm in self.alarms)
         return f"{counted(len(self.alarms), 'alarm')} for {self.agent}: {listed(topics)}."
 
