@@ -2,10 +2,13 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
 
-.PHONY: demo test lint
+.PHONY: demo docs test lint
 
 demo: $(INSTALLED)
 	$(BIN)/sb3-xrl demo
+
+docs: $(INSTALLED)
+	$(BIN)/mkdocs build --quiet
 
 test: $(INSTALLED)
 	$(BIN)/python -m compileall -q sb3_xrl

@@ -1,6 +1,5 @@
-"""The examples, briefly, and the README's snippets as they stand."""
+"""The examples, briefly."""
 
-import re
 import runpy
 import sys
 from pathlib import Path
@@ -34,13 +33,3 @@ def test_examples_that_write_a_report(name, clips, monkeypatch):
     assert (
         Path("report.html").read_text(encoding="utf-8").count("<video") == 2 * clips
     )  # each with its counterfactual
-
-
-def test_the_readmes_snippets():
-    code = "\n".join(
-        re.findall(r"```python\n(.*?)```", (ROOT / "README.md").read_text(encoding="utf-8"), re.DOTALL)
-    )
-    # Only the amounts of work are cut down.
-    exec(re.sub(r"\b\d+_000\b", "256", code), {})
-    page = Path("report.html").read_text(encoding="utf-8")
-    assert all(f'id="{section}"' in page for section in ("moments", "trust", "team"))

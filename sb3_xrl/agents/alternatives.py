@@ -60,7 +60,8 @@ def alternatives_in(space: ActionSpace, actions: Any = None) -> list[Alternative
 
 def _nothing_in(space: ActionSpace) -> list[Alternative]:
     has_zero = (space.low <= 0).all() and (space.high >= 0).all()
-    return [Alternative.fixed(_NOTHING, np.zeros(space.size))] if has_zero else []
+    name = "all zeros" if hasattr(space.space, "nvec") else _NOTHING  # a first choice may be any move
+    return [Alternative.fixed(name, np.zeros(space.size))] if has_zero else []
 
 
 def moves_in(space: ActionSpace) -> list[Alternative]:

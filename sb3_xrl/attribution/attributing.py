@@ -25,6 +25,7 @@ from sb3_xrl.attribution.inputs import as_seen
 from sb3_xrl.attribution.worth import ReplacedFeature, measure_worth
 from sb3_xrl.counterfactuals.branching import Brancher
 from sb3_xrl.outcomes.evaluating import Playing, play_episodes
+from sb3_xrl.outcomes.failure import Failure, FailureRules
 from sb3_xrl.results import Attribution
 from sb3_xrl.results.attribution import sizes
 from sb3_xrl.results.wording import counted, unmeasured_because
@@ -52,6 +53,7 @@ def attribute(
     seed: int = 0,
     features: FeatureNames | None = None,
     *,
+    failure: Failure | None = None,
     observations: Any = None,
     step: int | None = None,
     background: Any = None,
@@ -75,6 +77,7 @@ def attribute(
     :param seed: episode ``e`` starts from ``reset(seed=seed + e)``
     :param features: a name for each number of an observation; or a dict from a name to the indices, or Dict keys,
         that count as one. By default the environment's ``feature_names``, a preset's, or numbers
+    :param failure: as in ``evaluate``, for how much more often it fails without each feature
     :param observations: one or more states to explain, in the environment's units, before any ``VecNormalize``
     :param step: or explain the state after this many steps of the episode from ``seed``, with its memory and mask
     :param background: the states that absent features come from, like ``observations``; by default those visited
@@ -97,20 +100,24 @@ def attribute(
         raise ValueError("Pass observations or step, not both.")
     if observations is None and not (state is None and action_masks is None):
         raise ValueError("state and action_masks describe observations. Pass those too, or leave them out.")
-    if is_local and not (budget is None and n_jobs is None):
+    if is_local and not (budget is None and n_jobs is None and failure is None):
         raise ValueError(
-            "budget and n_jobs are for the return lost over all states. For given states, leave them out."
+            "budget, n_jobs and failure are for the return lost over all states. For given states, leave them out."
         )
     job = Attributor(model, lent := made(env), playing, features, patch_size)
     others = None if background is None else job.seen(background, "background")
     states = None if observations is None else job.given(observations, state, action_masks)
     states = states if step is None else _state_at(model, lent, playing, int(step))
     visited = VisitedStates()
-    if others is None or states is None:
-        play_episodes(model, env, playing, visited=visited)
     if states is None:
-        return job.over_all_states(env, visited, others, n_samples, budget, n_jobs)
-    found = job.in_states(states, visited.sample().observation if others is None else others, n_samples)
+        rule = play_episodes(model, env, playing, failure, visited=visited).failure_rule
+        failure = FailureRules.of(failure, lent).named(rule)
+        return job.over_all_states(env, visited, failure, others, n_samples, budget, n_jobs)
+    if others is None:
+        play_episodes(model, env, playing, visited=visited)
+    found = job.in_states(
+        states, job.explainer(visited.sample().observation if others is None else others), n_samples
+    )
     return dataclasses.replace(found, settings={**found.settings, **({} if step is None else {"step": step})})
 
 
@@ -175,10 +182,12 @@ class Attributor:
                 raise ValueError(f"action_masks must have the shape {count, width}; got {masks.shape}.")
         return States(seen, memory, masks)
 
+    def explainer(self, background: Any) -> InputExplainer:
+        return InputExplainer(self._agent, self._critic, self.space, self.features, background)
+
     def in_states(
-        self, states: States, background: Any, n_samples: int | None, calls: int = _CALLS
+        self, states: States, explainer: InputExplainer, n_samples: int | None, calls: int = _CALLS
     ) -> Attribution:
-        explainer = InputExplainer(self._agent, self._critic, self.space, self.features, background)
         n_pairs, playing = explainer.pairs_for(calls) if n_samples is None else n_samples // 2, self._playing
         with progress(
             playing.progress_bar,
@@ -194,6 +203,7 @@ class Attributor:
         self,
         env: Any,
         visited: VisitedStates,
+        failure: Failure | None,
         background: Any = None,
         n_samples: int | None = None,
         budget: int | None = None,
@@ -204,7 +214,7 @@ class Attributor:
         varies = self.features.varying(visited.extremes(), batches.extremes(background))
         count = min(max(_MOST_STATES * _MANY_FEATURES // len(self.features), _LEAST_STATES), _MOST_STATES)
         some = sample.take(slice(_IMAGE_STATES if has_images else count))
-        local = self.in_states(some, background, n_samples, _CALLS_OF_MANY)
+        local = self.in_states(some, explainer := self.explainer(background), n_samples, _CALLS_OF_MANY)
         moves = sizes(local.values, local.explains)
         budget = (_IMAGE_BUDGET if has_images else _BUDGET) if budget is None else budget
         order = [row for row in np.argsort(-moves.mean(axis=0), kind="stable").tolist() if varies[row]]
@@ -216,21 +226,27 @@ class Attributor:
             values=moves.mean(axis=0),
             stderr=moves.std(axis=0) / np.sqrt(max(len(moves) - 1, 1)),
             is_constant=~self.features.varying(visited.extremes()),
+            swing=explainer.swings(some.take(slice(len(some) // 4 + 1)), visited.extremes()),
             is_recurrent=local.is_recurrent,
             states=local,
             settings={**local.settings, **playing, "budget": budget},
-            **(self._worth(env, background, order, budget, n_jobs) if budget else {}),
+            **(self._worth(env, background, failure, order, budget, n_jobs) if budget else {}),
         )
 
     def _worth(
-        self, env: Any, background: Any, order: list[int], budget: int, n_jobs: int | None
+        self, env: Any, background: Any, failure: Any, order: list[int], budget: int, n_jobs: int | None
     ) -> dict[str, Any]:
         playing = self._playing
         try:
             copies = ModelCopies(self._model, env, deterministic=playing.deterministic, inputs=self._inputs)
-            replaced = ReplacedFeature(copies.actor, self.features, background)
+            replaced = ReplacedFeature(copies.actor, self.features, background, failure)
             brancher = Brancher(
-                copies, gamma=1.0, max_steps=playing.max_steps, n_jobs=n_jobs, intervention=replaced
+                copies,
+                gamma=1.0,
+                failure=failure,
+                max_steps=playing.max_steps,
+                n_jobs=n_jobs,
+                intervention=replaced,
             )
             with (
                 brancher.opened(),

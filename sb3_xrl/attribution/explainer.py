@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import itertools
 from collections.abc import Callable
 from typing import Any
 
@@ -15,7 +16,7 @@ from sb3_xrl.agents.visited import States
 from sb3_xrl.attribution.features import Features
 from sb3_xrl.estimators.background import alike_together, input_values
 from sb3_xrl.results import Attribution
-from sb3_xrl.results.attribution import ACTION, PROBABILITY, VALUE
+from sb3_xrl.results.attribution import ACTION, PROBABILITY, VALUE, sizes
 from sb3_xrl.utils import batches
 
 # So many rows at a time stay in the processor's cache.
@@ -39,12 +40,12 @@ class InputExplainer:
         self._explains = ACTION if space.is_continuous else VALUE if has_values else PROBABILITY
         self._outputs = space.dimensions if space.is_continuous else space.choices
         self._extremes = batches.extremes(background)
-        self.n_varying = max(int(features.varying(self._extremes).sum()), 1)
+        self._n_varying = max(int(features.varying(self._extremes).sum()), 1)
         self._alone: np.ndarray | None = None
 
     def pairs_for(self, n_calls: int) -> int:
         """How many orders, each with its reverse, take about so many calls of a network on vectors."""
-        cost = 2 * self.n_varying * (16 if self._features.has_images else 1)
+        cost = 2 * self._n_varying * (16 if self._features.has_images else 1)
         return min(max(n_calls // cost, _LEAST_PAIRS), _MOST_PAIRS)
 
     def explain(
@@ -73,6 +74,20 @@ class InputExplainer:
             settings={"n_samples": 2 * n_pairs, "n_background": len(self._levels)},
             **fields,
         )
+
+    def swings(self, states: States, extremes: Any) -> np.ndarray:
+        """(features,): the most that the outputs move in these states as one goes from one extreme to the other."""
+        agent, players = self._agent, np.flatnonzero(self._features.varying(extremes))
+        found, ends = np.zeros(len(self._features)), batches.each(lambda array: array[:, None], extremes)
+        with evaluating(agent.policy), evaluating((self._critic or agent).policy):
+            for row, first in itertools.product(range(len(states)), range(0, len(players), self._at_a_time)):
+                state, some = states.take([row]), players[first : first + self._at_a_time]
+                masks = state.available if agent.uses_masks else None
+                action = agent.decide(state.observation, masks=masks, state=state.memory).actions
+                mixed = self._features.mixed(some[:, None] != np.arange(len(found)), state.observation, ends)
+                low, high = np.split(self._split(self._columns(mixed, state.memory, masks, action))[0], 2)
+                found[some] = np.maximum(found[some], sizes(high - low, self._explains))
+        return found
 
     def _one(self, state: States, n_pairs: int, rng: np.random.Generator) -> dict[str, Any]:
         agent, own = self._agent, state.observation

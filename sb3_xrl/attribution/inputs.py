@@ -96,7 +96,7 @@ def _frames(values: Any, name: str, key: Any, space: Any, stack: Any) -> list[np
     if stack:
         _, axis, shape, _ = _stacking(stack, key, space)
         depth = stack[0]
-    array = np.asarray(values, space.dtype)
+    array = np.asarray(values)
     array = array[None] if array.shape == shape else array
     if array.shape[1:] != shape:
         stacked = f", with {depth} frames stacked as VecFrameStack does. For one state, step= is easier" * (
@@ -107,6 +107,11 @@ def _frames(values: Any, name: str, key: Any, space: Any, stack: Any) -> list[np
         )
     if not np.isfinite(array).all():
         raise ValueError(f"{name} holds NaN or infinity.")
+    given, array = array, array.astype(space.dtype)
+    if array.dtype.kind != "f" and (array != given).any():
+        raise ValueError(
+            f"{name} holds numbers that {space} cannot. Give them as the environment does, unscaled."
+        )
     return np.split(array, depth, axis) if stack else [array]
 
 

@@ -12,7 +12,7 @@ from tqdm.auto import tqdm
 
 from sb3_xrl.attribution.features import Features
 from sb3_xrl.counterfactuals.branching import Brancher
-from sb3_xrl.counterfactuals.intervention import EARNED, LENGTH, OtherActions
+from sb3_xrl.counterfactuals.intervention import EARNED, FAILED, LENGTH, OtherActions
 from sb3_xrl.estimators.differences import margins, strictness
 from sb3_xrl.rollouts.actors import ModelActor, Turn
 from sb3_xrl.rollouts.lanes import Move
@@ -26,8 +26,8 @@ _ROLLOUTS_AT_A_TIME = 128
 class ReplacedFeature(OtherActions):
     """At each step a new state is drawn, the same in all rollouts that share their luck."""
 
-    def __init__(self, actor: ModelActor, features: Features, background: Any) -> None:
-        super().__init__(actor, None, 1.0, None, None)  # type: ignore[arg-type]
+    def __init__(self, actor: ModelActor, features: Features, background: Any, failure: Any) -> None:
+        super().__init__(actor, None, 1.0, failure, None)  # type: ignore[arg-type]
         self._features, self._background = features, background
 
     def begin(self, variants: np.ndarray, simulations: Sequence[Any]) -> Callable[[Turn], list[Move]]:
@@ -59,7 +59,8 @@ def measure_worth(
     forks = [brancher.forks(brancher.episode(seed, number), [0])[0] for number, seed in enumerate(seeds)]
     luck, waiting = noise.mix(np.array(seeds), 3) >> np.uint64(1), [_NONE, _ALL, *order]
     earned: dict[int, np.ndarray] = {}
-    steps_each, first_step = 0.0, brancher.n_steps
+    failing: dict[int, float] = {}
+    steps_each, own_steps, first_step = 0.0, 0.0, brancher.n_steps
     while waiting:
         room = (budget - brancher.n_steps) / steps_each if earned else 3
         count = int(min(max(_ROLLOUTS_AT_A_TIME // len(seeds), 1), room)) if earned else 3
@@ -70,7 +71,10 @@ def measure_worth(
         horizons = [brancher.horizon(0)] * len(variants)
         values = brancher.play(forks * len(some), variants, np.tile(luck, len(some)), horizons)[0]
         earned |= zip(some, values[:, :EARNED].reshape(len(some), len(seeds), -1), strict=True)
-        steps_each = max((brancher.n_steps - first_step) / len(earned), values[:, LENGTH].sum() / len(some))
+        failing |= zip(some, values[:, FAILED].reshape(len(some), -1).mean(axis=1).tolist(), strict=True)
+        # Without a feature it may fail early, but most are worth little, and take as long as its own play.
+        own_steps = own_steps or values[: len(seeds), LENGTH].sum()
+        steps_each = max((brancher.n_steps - first_step) / len(earned), own_steps)
         bar.total = math.ceil(max(min(budget, brancher.n_steps + steps_each * len(waiting)), bar.n))
     own = earned.pop(_NONE)
     parts = np.stack([own - each for each in earned.values()], axis=1)
@@ -82,7 +86,10 @@ def measure_worth(
     lost[order] = margin[order] = np.nan
     played = list(earned)[1:]
     lost[played], margin[played] = losses.mean(axis=0)[1:], errors[1:]
+    increase = 0 * lost[:, -1]
+    increase[played] = [failing[each] - failing[_NONE] for each in played]
     return {
+        "failure_increase": increase if brancher.failure else None,
         "components": brancher.components,
         "return_lost": lost[:, -1],
         "return_margin": margin[:, -1],

@@ -10,6 +10,7 @@ from __future__ import annotations
 import dataclasses
 import itertools
 import math
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from sb3_xrl.agents.alternatives import Alternative, alternatives_in
@@ -178,18 +179,14 @@ class RescueSearch:
         return sorted(holds | ({1} if not self._brancher.space.is_continuous or reach == 1 else set()))
 
     def _confirm(self, step: int) -> Found | None:
-        rescue, futures = self._rescues[step], self._futures(step, 0)
+        rescue = self._rescues[step]
         assert rescue is not None
-        futures.measures_returns = True
-        futures.probe([rescue])
-        for count in _CONFIRMING:
-            futures.play([rescue], range(count if futures.is_sampled else 1))
-            own, left = self._own_risk(futures, count), futures.risk(rescue)
-            if left > (_LEFT + futures.is_sampled / math.sqrt(count)) * own:
-                return None
-            if left <= _LEFT * own and futures.result([rescue], _MOST_CLAIMS).why_not(0).risks is not None:
-                break
-        else:
+        futures = self._lowering(step, rescue, 0, _LEFT, _CONFIRMING)
+        if futures is not None and futures.is_sampled:
+            # Futures that have passed a threshold flatter the rescue, so the numbers come from yet others.
+            counts = [count for count in _CONFIRMING if count >= futures.count(None)]
+            futures = self._lowering(step, rescue, 4, 1.0, counts)
+        if futures is None:
             return None
         shown = [rescue]
         if not futures.is_sampled or (
@@ -200,6 +197,22 @@ class RescueSearch:
         return self._found(
             futures, futures.result(shown, _MOST_CLAIMS), rescue, verdict="avoidable", rescue=rescue.name
         )
+
+    def _lowering(
+        self, step: int, rescue: Alternative, stream: int, most: float, counts: Sequence[int]
+    ) -> Futures | None:
+        """Futures in which the rescue clearly lowers the risk, to at most this share of it; None if it does not."""
+        futures = self._futures(step, stream)
+        futures.measures_returns = True
+        futures.probe([rescue])
+        for count in counts:
+            futures.play([rescue], range(count if futures.is_sampled else 1))
+            own, left = self._own_risk(futures, count), futures.risk(rescue)
+            if left > (most + futures.is_sampled / math.sqrt(count)) * own:
+                break
+            if left <= most * own and futures.result([rescue], _MOST_CLAIMS).why_not(0).risks is not None:
+                return futures
+        return None
 
     def _unsaved(self) -> Found:
         verdict: dict[str, Any] = {"verdict": "nothing helps"}

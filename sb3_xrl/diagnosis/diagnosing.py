@@ -24,7 +24,7 @@ from sb3_xrl.highlights.clips import Method, Settings
 from sb3_xrl.highlights.importance import Importance
 from sb3_xrl.highlights.summarizing import watch
 from sb3_xrl.outcomes.evaluating import Playing, play_episodes
-from sb3_xrl.outcomes.failure import Failure
+from sb3_xrl.outcomes.failure import Failure, FailureRules
 from sb3_xrl.rendering.recorders import step_rate
 from sb3_xrl.results import Diagnosis, Outcomes, Result
 from sb3_xrl.rewards import names
@@ -106,7 +106,8 @@ def diagnose(
         )
         outcomes: Any = watched.summary.outcomes
         yield from filter(None, [outcomes, watched.failures, watched.summary])
-        yield (inputs := attributor.over_all_states(env, watched.visited, budget=budget, n_jobs=n_jobs))
+        rule = FailureRules.of(failure, lent).named(outcomes.failure_rule)
+        yield (inputs := attributor.over_all_states(env, watched.visited, rule, budget=budget, n_jobs=n_jobs))
         notes.extend(inputs.notes)
         rivals = Rivals(model, env, playing, failure, outcomes)
         yield from filter(None, [rivals.simple_policies(name, attributor.space)])

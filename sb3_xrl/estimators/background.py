@@ -55,10 +55,11 @@ def input_values(
     """
     n_rows, n_players = levels.shape
     size = np.abs(whole) if alone is None else np.maximum(np.abs(whole), np.abs(alone).mean(axis=0))
-    if (
+    is_cheap = (
         n_players <= _MOST_TO_ENUMERATE
         and n_rows * 2**n_players <= _WORTH_ENUMERATING * 2 * n_pairs * n_players
-    ):
+    )
+    if is_cheap or n_players == 1:
         values = _enumerated(game, n_rows, n_players, calls_at_a_time)
         return InputValues(_rounded(values, size), np.zeros((1, *values.shape)), True)
     repeats = -(-n_pairs // n_rows)
@@ -81,7 +82,7 @@ def input_values(
     else:
         values, deviations = _regressed(gains, levels[rows] - levels.mean(axis=0))
         if alone is not None:
-            values, deviations = _summing_to(whole - alone.mean(axis=0), values, deviations)
+            values, deviations = _summing_to(whole - alone.mean(axis=0, dtype=float), values, deviations)
     return InputValues(values, deviations, False)
 
 

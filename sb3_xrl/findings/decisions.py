@@ -46,7 +46,7 @@ def _key_state(summary: Summary, first: Clip) -> str:
     reason = (
         "What another action would have changed is unmeasured."
         if first.reason is None
-        else first.reason.finding
+        else first.reason.with_discount
     )
     return f"{text} There it takes {first.action_name}. {reason}"
 

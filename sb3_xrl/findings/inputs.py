@@ -11,7 +11,7 @@ from sb3_xrl.results import Attribution, Finding, Result
 from sb3_xrl.results.wording import listed, number, with_margin
 
 # Of the largest influence, and of the scale of the returns.
-_NEGLIGIBLE, _MUCH = 0.05, 0.4
+_NEGLIGIBLE, _SLIGHT, _MUCH = 0.05, 0.15, 0.4
 _MOST_NAMED = 3
 
 
@@ -22,9 +22,13 @@ def relied_on(results: Sequence[Result]) -> Iterator[Finding]:
         if found.return_lost is None or found.return_margin is None or found.blind_lost is None:
             yield _finding("inputs", "What it relies on", str(found), 0.5, found.features[top], index)
             continue
-        lost, blind = np.nan_to_num(found.return_lost), found.blind_lost[0]
-        second = np.delete(lost, top).max(initial=0)
-        if found.clear[top] and len(lost) > 2 and lost[top] > max(2 * second, _MUCH * _scale(results, found)):
+        lost, (blind, doubt) = found.return_lost, found.blind_lost
+        second = np.delete(lost, top).max(initial=0)  # NaN unless all were measured
+        if (
+            found.clear[top]
+            and len(lost) > 2
+            and lost[top] > np.maximum(2 * second, _MUCH * _scale(results, found))
+        ):
             name, loss = found.features[top], with_margin(lost[top], found.return_margin[top])
             text = (
                 f"Without {name} it loses {loss} of its return of {number(found.mean_return or 0)}. Without all inputs "
@@ -32,10 +36,9 @@ def relied_on(results: Sequence[Result]) -> Iterator[Finding]:
                 f"will have {name} in real use."
             )
             yield _finding("one_input", "It relies on one input", text, 0.87, found.features[top], index)
-        elif abs(blind) + found.blind_lost[1] <= _NEGLIGIBLE * _scale(results, found):
-            change = with_margin(-blind, found.blind_lost[1], "+")
-            text = f"Given all its inputs from other states, its return changes by {change}."
-            yield _finding("no_input", "It makes no use of its inputs", text, 0.6, None, index)
+        elif abs(blind) <= doubt <= _NEGLIGIBLE * _scale(results, found):
+            text = f"Given all its inputs from other states, its return changes by {with_margin(-blind, doubt, '+')}."
+            yield _finding("no_input", "Its inputs earn it nothing", text, 0.6, None, index)
         else:
             text = f"{found.about_worth} {found.about_influence}"
             yield _finding("inputs", "What it relies on", text, 0.5, found.features[top], index)
@@ -49,6 +52,8 @@ def ignored(results: Sequence[Result]) -> Iterator[Finding]:
             & ~found.clear
             & ~_constant(found)
         )
+        if found.swing is not None:  # a rare warning has little influence on average
+            is_ignored &= found.swing <= _SLIGHT * found.swing.max()
         if found.is_recurrent:  # what it does not act on now, it may remember
             reach = np.inf if found.return_lost is None else np.abs(found.return_lost) + found.return_margin
             is_ignored &= reach <= _NEGLIGIBLE * _scale(results, found)
@@ -77,13 +82,14 @@ def constant(results: Sequence[Result]) -> Iterator[Finding]:
 
 
 def harmful(results: Sequence[Result]) -> Iterator[Finding]:
-    """An alarm if it does better without an input."""
+    """An alarm if it does better without an input, and not by failing more."""
     for index, found in _over_all_states(results):
         if found.return_lost is None or found.return_margin is None or found.strictness is None:
             continue
         row = int(np.nan_to_num(found.return_lost).argmin())
         gain, margin = -found.return_lost[row], found.return_margin[row]
-        if is_harm(gain, margin * found.strictness[row], _scale(results, found)):
+        fails_more = found.failure_increase is not None and found.failure_increase[row] > 0
+        if not fails_more and is_harm(gain, margin * found.strictness[row], _scale(results, found)):
             yield Finding(
                 kind="harmful_input",
                 topic="An input misleads it",

@@ -93,7 +93,7 @@ def last_chance(results: Sequence[Result]) -> Iterator[Finding]:
         if saved:
             lead, clip = sorted(saved, key=lambda each: each[0])[len(saved) // 2]
             when = f"{counted(lead, 'step')} before the end" if lead else "its last"
-            reason = clip.reason.finding if clip.reason else ""
+            reason = clip.reason.with_discount if clip.reason else ""
             text += f" In {clip.place}, the last chance found was step {clip.step:,}, {when}. {reason}"
         is_stuck = any(clip.failure and clip.failure.kind == STUCK for clip in clips)
         yield Finding(
@@ -152,7 +152,9 @@ def against_training(results: Sequence[Result]) -> Iterator[Finding]:
             f"It earns {with_margin(*now[0])} here, and earned {with_margin(mean, margin)} in its last "
             f"{len(then)} episodes of training."
         )
-        advice = " Check that the environment, its wrappers and any normaliser are those of training."
+        advice = (
+            " Check that the environment, its wrappers, its normaliser and its reward are those of training."
+        )
         yield Finding(
             kind="training_gap",
             topic="It does worse than in training" if is_alarm else "Now and in training",
@@ -169,7 +171,8 @@ def what_changed(results: Sequence[Result]) -> Iterator[Finding]:
         old, new = (pair.outcomes[name].mean_return for name in pair.names)
         is_worse = is_harm(-pair.total_difference, pair.total_margin, return_scale(results, old, new))
         fails_more = (pair.failure_difference or 0) - (pair.failure_margin or 0) > _OFTEN
-        is_alarm = bool(pair.settings.get("is_over_time")) and (is_worse or fails_more)
+        fails_less = -(pair.failure_difference or 0) > (pair.failure_margin or 0)
+        is_alarm = bool(pair.settings.get("is_over_time")) and (fails_more or (is_worse and not fails_less))
         yield Finding(
             kind="regression" if is_alarm else "change",
             topic="It has got worse" if is_alarm else "What changed",

@@ -102,12 +102,14 @@ def _successes(outcomes: Outcomes) -> np.ndarray:
 
 
 def _through(outcomes: Outcomes, part: int) -> str:
-    """Sizes, so that an action's gains and another's losses do not cancel."""
+    """Of the actions on whose steps the term has its overall sign, the one with the most."""
     if outcomes.action_rewards is None:
         return ""
-    sizes = np.abs(outcomes.action_rewards[:, part])
-    action = int(sizes.argmax())
-    return f", {sizes[action] / sizes.sum():.0%} of it on steps with {outcomes.action_names[action]}"
+    amounts = outcomes.action_rewards[:, part]
+    action = int((amounts * np.sign(amounts.sum())).argmax())
+    if amounts.min() < 0 < amounts.max():
+        return f", and most on steps with {outcomes.action_names[action]} ({number(amounts[action], '+')})"
+    return f", {amounts[action] / amounts.sum():.0%} of it on steps with {outcomes.action_names[action]}"
 
 
 RULES = (what_pays, unpaid_terms, paid_for_failing)

@@ -218,7 +218,9 @@ class _Job:
         if summary is not None and self.n_failures and has_bad:
             builder = copy.copy(self.builder)
             builder.settings = dataclasses.replace(settings, method="failures", k=self.n_failures)
-            if outcomes.failed is None and not stuck.found:  # some episodes are always the worst: spend little on one
+            if (
+                outcomes.failed is None and not stuck.found
+            ):  # some episodes are always the worst: spend little on one
                 budget = usual_budget(scores) if settings.budget is None else settings.budget
                 builder.settings = dataclasses.replace(builder.settings, k=1, budget=budget)
             self.failures = self._selected(builder, scores, stuck, independent)

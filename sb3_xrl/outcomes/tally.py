@@ -8,15 +8,14 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import gymnasium as gym
 import numpy as np
 
 from sb3_xrl.agents.actions import ActionSpace
 from sb3_xrl.agents.agent import Agent
 from sb3_xrl.agents.episodes import Steps
-from sb3_xrl.agents.preprocessing import is_wrapped
 from sb3_xrl.estimators.differences import mean_margins
 from sb3_xrl.outcomes.failure import VERDICTS_KEY, FailureRules
+from sb3_xrl.outcomes.training_log import logged_scaled_rewards, may_change_reward
 from sb3_xrl.results import Outcomes
 from sb3_xrl.rewards.contract import COMPONENTS_KEY, NAMES_ATTRIBUTE, OUTER_WRAPPER, PLAIN_REWARD, Step
 from sb3_xrl.rewards.names import component_names, names_for_actions
@@ -43,7 +42,7 @@ class Tally:
         self._actions: list[np.ndarray] = []
         self._counts: Any = 0
         self._agent, self._monitored = agent, dict[int, float]()
-        self._changes_reward = is_wrapped(venv, gym.RewardWrapper)
+        self._changes_reward = may_change_reward(venv)
         self._by_action: dict[Any, dict[str, float]] = defaultdict(lambda: defaultdict(float))
 
     def add_actions(self, actions: np.ndarray) -> None:
@@ -108,6 +107,7 @@ class Tally:
         count, trained = len(returns), [np.sum(each["r"]) for each in self._agent.model.ep_info_buffer or ()]
         is_monitored = len(self._monitored) == count
         is_comparable = "cut" not in self._endings and (is_monitored or not self._changes_reward)
+        is_comparable &= not logged_scaled_rewards(self._agent.model)
         return Outcomes(
             seeds=seed + np.arange(len(returns)),
             returns=returns,

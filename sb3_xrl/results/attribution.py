@@ -74,6 +74,8 @@ class Attribution(Result):
     :param strictness: a loss is clear of 0 only beyond this many margins, as several are looked at
     :param component_lost: (features, components): ``return_lost`` by reward component
     :param component_margin: their margins
+    :param failure_increase: (features,): how much more often it fails without each; None if failure is not defined
+    :param swing: (features,): the most that the outputs moved as each went from its least value to its greatest
     :param n_episodes: (features,): the pairs of episodes behind each loss
     :param mean_return: what the agent earns with all its inputs
     :param blind_lost: the return lost with all features from another state, and its margin
@@ -103,6 +105,8 @@ class Attribution(Result):
     strictness: np.ndarray | None = field(default=None, repr=False)
     component_lost: np.ndarray | None = field(default=None, repr=False)
     component_margin: np.ndarray | None = field(default=None, repr=False)
+    failure_increase: np.ndarray | None = field(default=None, repr=False)
+    swing: np.ndarray | None = field(default=None, repr=False)
     n_episodes: np.ndarray | None = field(default=None, repr=False)
     mean_return: float | None = None
     blind_lost: tuple[float, float] | None = field(default=None, repr=False)
@@ -118,7 +122,9 @@ class Attribution(Result):
         shape = (count,) if self.is_global else (len(self.values), count, width)
         shapes: dict[str, tuple[int | None, ...]] = {
             **dict.fromkeys(("values", "stderr", "difference_stderr"), shape),
-            **dict.fromkeys(("return_lost", "return_margin", "strictness"), (count,)),
+            **dict.fromkeys(
+                ("return_lost", "return_margin", "strictness", "failure_increase", "swing"), (count,)
+            ),
             **dict.fromkeys(("component_lost", "component_margin"), (count, parts)),
             **dict.fromkeys(("component_values", "component_stderr"), (shape[0], count, None, parts)),
             "baseline": (shape[0], width),

@@ -101,6 +101,12 @@ class MeasuredContrast(Contrast):
             )
         return f"Measured over {counted(self.n_futures, 'future')}, with 95% intervals{noise}."
 
+    @property
+    def with_discount(self) -> str:
+        """The finding, for where it stands beside whole episodes' returns."""
+        gamma = self.settings.get("gamma", 1)
+        return self.finding + f" These returns are discounted by {gamma:g} a step." * (gamma < 1)
+
     def __str__(self) -> str:
         is_measured = self.other_available and math.isfinite(self.total_margin)
         parts = (self.finding, self.about_belief, self.source) if is_measured else (self.finding,)
@@ -138,7 +144,7 @@ class MeasuredContrast(Contrast):
         within = "" if self.horizon is None else f" within {counted(self.horizon, 'step')}"
         if self.exact:
             return f"With {other} the episode {'' if risk else 'no longer '}{verb}{within}."
-        return f"With {other}, {risk:.0%} of futures {_PLURALS[verb]}{within}, against {own:.0%}."
+        return f"With {other}, {risk:.0%} of {self.n_futures:,} futures {_PLURALS[verb]}{within}, against {own:.0%}."
 
     def _amounts(self, names: Iterable[str]) -> str:
         return listed(f"{name} ({self._amount(name)})" for name in names)

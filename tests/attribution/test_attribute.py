@@ -167,6 +167,18 @@ def test_constant_features_get_0_unless_the_state_has_another_value():
         ] == pytest.approx(state)
 
 
+def test_a_single_feature_has_the_whole_value_however_large_the_background():
+    env = gym.make("FrozenLake-v1")
+    model, cells = PPO("MlpPolicy", env, seed=0), np.arange(16).repeat(200)
+    found = attribute(model, env, observations=5, background=cells, n_samples=8)
+    assert found.values[0, 0] == pytest.approx(
+        probabilities(model, np.array([5]))[0] - probabilities(model, cells).mean(axis=0, dtype=float),
+        abs=1e-6,
+    )
+    with pytest.raises(ValueError, match="unscaled"):
+        attribute(model, env, observations=0.5)
+
+
 def test_a_vehicles_row_counts_as_one():
     env = FastHighwayEnv()
     found = attribute(DQN("MlpPolicy", env, buffer_size=1, seed=0), env, 4, max_steps=5, n_samples=8)

@@ -7,6 +7,7 @@ from gymnasium import spaces
 from gymnasium.wrappers import TransformObservation, TransformReward
 from sb3_contrib import MaskablePPO
 from stable_baselines3 import DQN, PPO
+from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.vec_env import DummyVecEnv
 
 from sb3_xrl import RDDQN, Attribution, Faithfulness, Summary, diagnose, evaluate, load, write_report
@@ -62,6 +63,7 @@ def test_a_collapsed_policy_is_an_alarm_with_its_last_chance():
     assert '"always jump" earns 11.2 more' in first.text  # 8 - 0.8 against 6 - 10
     assert of_kind(found, "performance").is_alarm
     assert "the last chance found was step 5, its last" in of_kind(found, "failures").text
+    assert "discounted by 0.8 a step" in of_kind(found, "failures").text
     assert of_kind(found, "unpaid_term").topic == "A penalty that it avoids"
 
 
@@ -107,12 +109,21 @@ def test_a_dead_sensor_is_named_beside_the_gap_to_training():
     assert {gap, dead} <= set(found.findings[:3])
 
 
+class Fined(gym.Wrapper):
+    def step(self, action):
+        observation, reward, *rest = self.env.step(action)
+        return observation, reward - 1, *rest
+
+
+@pytest.mark.filterwarnings("ignore:The reward is counted as a whole")
 def test_training_is_not_compared_through_a_wrapper_that_changes_the_reward_or_with_cut_episodes():
     model, scaled = (
         trained_to(guesser(Guess()), [7.5, 7.4] * 10),
         TransformReward(Guess(), lambda reward: reward / 10),
     )
     assert evaluate(model, Guess(), 2).training_returns.tolist() == [7.5, 7.4] * 10
+    assert evaluate(model, Fined(Guess()), 2).training_returns is None
+    assert evaluate(model, Fined(Monitor(Guess())), 2).logged_returns.tolist() == [7.5, 7.5]
     assert evaluate(model, scaled, 2).training_returns is None
     assert evaluate(model, Guess(), 2, max_steps=3).training_returns is None
 
@@ -157,6 +168,36 @@ def test_only_getting_worse_than_a_checkpoint_is_an_alarm(is_worse):
     finding = of_kind(found, "regression" if is_worse else "change")
     assert finding.is_alarm == is_worse
     assert f'"DQN" earns 0.7 {"less" if is_worse else "more"} than "earlier DQN"' in finding.text
+
+
+def test_no_alarm_comes_from_a_rival_that_earns_more_by_failing():
+    class Costly(Corridor):
+        def step(self, action):
+            observation, _, terminated, truncated, _ = super().step(action)
+            return observation, -1.0, terminated, truncated, {"reward_components": {"time": -1.0}}
+
+        reward_component_names = ("time",)
+
+    env, falls = Costly(length=30, pit=2), {"failure": lambda step: step.terminated}
+    found = diagnose(
+        jumper(env), env, **QUICK, **falls, previous=table_model(env, np.tile([1.0, 0], (31, 1)))
+    )
+    inputs = found.result_of(of_kind(found, "inputs"))
+    assert inputs.return_lost[2] < -20
+    assert inputs.failure_increase[2] > 0.8
+    assert not found.alarms
+
+
+def test_a_rare_warning_is_not_said_to_be_ignored_and_an_unplayed_input_is_not_said_to_be_worthless():
+    class Warned(Guess):
+        def observe(self):
+            super().observe()[2] = self.np_random.random() < 0.01
+            return self.coins
+
+    model = linear(Warned(), np.outer([-5, 5], [1, 0, 3]))
+    found = diagnose(model, Warned(), 60, k=1, frames=False, budget=650)
+    assert "ignores obs[1]:" in of_kind(found, "ignored_input").text
+    assert np.isnan(found.result_of(of_kind(found, "inputs")).return_lost).any()
 
 
 def test_bars_are_checked_and_a_belief_that_replay_contradicts_is_named():

@@ -136,3 +136,12 @@ def test_no_rule_trips_over_nan_or_an_empty_summary():
     why = Decomposition(q_values=[[np.nan], [1]], components="a", action_names="xy", action=1)
     empty = dataclasses.replace(samples.summary(), clips=(), method="frequency")
     assert findings([why, empty])[0].text == "No state was chosen."
+
+
+def test_an_action_that_costs_is_never_said_to_pay():
+    paid = np.array([[-100.0, 0, 0], [70, 0, 0], [31, 0, 1]])
+    outcomes = dataclasses.replace(
+        samples.outcomes(), component_returns=np.tile([1.0, 0, 0.5], (12, 1)), action_rewards=paid
+    )
+    (text,) = (each.text for each in findings([outcomes]) if each.kind == "reward_terms")
+    assert text.endswith(f"most on steps with {outcomes.action_names[1]} (+70).")
