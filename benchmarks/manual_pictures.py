@@ -23,7 +23,9 @@ DOCS = Path(__file__).resolve().parents[1] / "docs"
 
 def save(figure, name):
     figure.savefig(content := io.BytesIO(), dpi=85)
-    Image.open(content).convert("RGB").quantize(96).save(DOCS / "images" / f"{name}.png", optimize=True)
+    Image.open(content).convert("RGB").quantize(128, Image.Quantize.FASTOCTREE).save(
+        DOCS / "images" / f"{name}.png", optimize=True
+    )
     pyplot.close(figure)
 
 
@@ -32,9 +34,8 @@ def save_clip(result, name, width=640):
         video = Image.open(write_video(result, Path(folder, "clip.gif")))
         shown = [(each.convert("RGB"), each.info["duration"]) for each in ImageSequence.Iterator(video)]
     size = width, round(width * video.height / video.width)
-    palette = shown[-1][0].resize(size, Image.Resampling.LANCZOS).quantize(48)
     first, *rest = (
-        frame.resize(size, Image.Resampling.LANCZOS).quantize(palette=palette, dither=Image.Dither.NONE)
+        frame.resize(size, Image.Resampling.LANCZOS).quantize(64, Image.Quantize.FASTOCTREE)
         for frame, _ in shown
     )
     durations = [duration for _, duration in shown]
