@@ -20,7 +20,9 @@ def _idle(env: Any, agent: Hashable) -> int | None:
 
 
 def _only_in_a_window(env: Any) -> Any:
-    raise ValueError(f"{type(env.unwrapped).__name__} draws only into a window, so it has no frames to keep.")
+    raise ValueError(
+        f"{type(env.unwrapped).__name__} draws only into a window, so it has no frames to keep. Pass frames=False."
+    )
 
 
 _GRID = Preset(no_op=0, team=_all_agents, registers_ids=True, render=_only_in_a_window)

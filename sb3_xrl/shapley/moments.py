@@ -42,6 +42,8 @@ def summarize_team(run: Run, may_lower_budget: bool, frames: bool) -> TeamSummar
     episodes = [
         run.played(run.episode(settings["seed"] + number)) for number in range(settings["n_episodes"])
     ]
+    if frames:  # a fault in drawing must not wait for the rollouts
+        episodes[0].draw(range(0))
     length = float(np.mean([len(episode) for episode in episodes]))
     hold = settings["hold"] or max(round(length / _HOLDS_IN_AN_EPISODE), run.engine.turns_per_step)
     run.team.hold = settings["hold"] = hold

@@ -115,9 +115,13 @@ def test_a_tuple_environment_is_left_as_it_was_and_its_edits_count():
     assert isinstance(team.unwrapped, ForagingEnv)
 
 
-def test_what_is_no_team_or_has_no_known_no_op_is_refused():
+def test_what_is_no_team_or_lacks_frames_or_a_known_no_op_is_refused():
     with pytest.raises(TypeError, match="is no team"):
         train_team(gym.make("CartPole-v1"), 8)
+    with pytest.raises(ValueError, match="only into a window"):
+        ShapleyExplainer(
+            gym.make("rware-tiny-2ag-v2", max_steps=2, render_mode="rgb_array"), lambda *_: 1
+        ).summarize()
     config = copy.deepcopy(ROAD)
     config["action"]["action_config"]["type"] = "DiscreteAction"
     with pytest.raises(ValueError, match="will not guess"):
