@@ -201,6 +201,20 @@ ROWS = {
         single_agent(lambda e, m, n: lambda: xrl.summarize(m, e, n, method="div")),
         "episodes steps",
     ),
+    "evaluate": (single_agent(lambda e, m, n: lambda: xrl.evaluate(m, e, n)), "episodes steps components"),
+    "what_if": (single_agent(lambda e, m, n: lambda: xrl.what_if(m, e, step=5)), "steps components actions"),
+    "attribute": (
+        single_agent(lambda e, m, n: lambda: xrl.attribute(m, e, n)),
+        "episodes steps components actions",
+    ),
+    "compare": (
+        single_agent(lambda e, m, n: lambda: xrl.compare([m, PPO("MlpPolicy", e, seed=0)], e, n)),
+        "episodes steps",
+    ),
+    "diagnose": (
+        single_agent(lambda e, m, n: lambda: xrl.diagnose(m, e, n)),
+        "episodes steps components actions pixels",
+    ),
     "HighlightsRecorder": (
         single_agent(lambda e, m, n: lambda: drive(xrl.HighlightsRecorder(e, m), 50 * n).summary()),
         "episodes pixels",

@@ -200,6 +200,13 @@ def test_a_rare_warning_is_not_said_to_be_ignored_and_an_unplayed_input_is_not_s
     assert np.isnan(found.result_of(of_kind(found, "inputs")).return_lost).any()
 
 
+def test_a_taxi_that_never_delivers_is_an_alarm():
+    env = gym.make("Taxi-v4", max_episode_steps=5)
+    found = diagnose(table_model(env, np.tile(np.eye(6)[1], (500, 1))), env, **QUICK, budget=0)
+    assert of_kind(found, "performance").is_alarm
+    assert of_kind(found, "one_action").subject == "north"
+
+
 def test_bars_are_checked_and_a_belief_that_replay_contradicts_is_named():
     heads = optimal_values()
     heads[:, 2, 1] -= 20
