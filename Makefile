@@ -8,7 +8,7 @@ demo: $(INSTALLED)
 	$(BIN)/sb3-xrl demo
 
 docs: $(INSTALLED)
-	$(BIN)/mkdocs build --quiet
+	NO_MKDOCS_2_WARNING=1 $(BIN)/mkdocs build
 
 test: $(INSTALLED)
 	$(BIN)/python -m compileall -q sb3_xrl

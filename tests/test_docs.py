@@ -28,6 +28,7 @@ PAGES = {
 LESS_WORK = {
     r"\b\d+(_000)+\b": "100",
     r"n_episodes=(100|50)\b": "n_episodes=5",
+    r"(sac_model, hopper)": r"\1, 300",
     r"\bk=8": "k=1",
     r"(diagnose\(.*?)\)( |\n)": r"\1, n_episodes=5, k=1)\2",
     r"(attribute\(model, env)\)": r"\1, 2, n_samples=8, budget=900)",

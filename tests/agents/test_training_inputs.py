@@ -165,13 +165,14 @@ def trained(tmp_path_factory):
 
 @pytest.fixture
 def shown(monkeypatch):
-    """All that any model is shown."""
+    """All that any model is shown, but for the mixtures of states by which its inputs are attributed."""
     rows, decide = [], Agent.decide
-    monkeypatch.setattr(
-        Agent,
-        "decide",
-        lambda self, batch, **rest: (rows.append(batch.copy()), decide(self, batch, **rest))[1],
-    )
+
+    def spy(self, batch, **rest):
+        rows.extend([batch.copy()] * self.to_the_bit)
+        return decide(self, batch, **rest)
+
+    monkeypatch.setattr(Agent, "decide", spy)
     return rows
 
 
@@ -254,7 +255,7 @@ def test_the_commands_take_the_preprocessing(command, wrappers, trained, shown, 
     case = trained(PPO, wrappers)
     env = {"explain": "Gauges", "credit": "GaugesTeam"}[command]
     line = [command, str(case.path), f"--env={__name__}:{env}", "--episodes=2", "--no-frames"]
-    line += ["--critic-steps=100", "--k=1"] if command == "explain" else []
+    line += ["--critic-steps=100", "--k=1", "--budget=0"] if command == "explain" else []
     main([*line, *case.options(), f"--out={tmp_path / 'right'}"])
     assert_right(shown, case.right)
     if wrappers == "normalised":

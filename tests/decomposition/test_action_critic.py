@@ -170,7 +170,7 @@ def test_summaries_show_pulls_unless_the_check_refutes_them(regulator, tmp_path)
     trust = check_decomposition(regulator, Regulator(), 100)
     doubt = dataclasses.replace(trust, contrast_interval=(-1.0, 0.1))
     pages = [write_report([summary, each], tmp_path / "page.html").read_text() for each in (trust, doubt)]
-    assert ["expects its actions to differ" in page for page in pages] == [True, False]
+    assert ["This is its belief" in page for page in pages] == [True, False]
 
 
 def test_what_it_cannot_serve_is_refused_early():

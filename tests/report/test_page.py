@@ -87,7 +87,7 @@ def test_alarms_lead_whoever_they_are_about_and_only_a_diagnosis_gives_an_all_cl
     well = dataclasses.replace(sick, findings=[Finding(kind="sample", topic="Fine", text="Fine.", weight=9)])
     page = contents.contents_of({"well": well, "sick": sick})
     assert [each.finding.agent for each in page.first_findings] == ["sick", "well", "sick"]
-    assert [each.text.partition(":")[0] for each in page.verdicts[:2]] == [
+    assert [re.split("[:,]", each.text)[0] for each in page.verdicts[:2]] == [
         "No alarm for well",
         "1 alarm for sick",
     ]
