@@ -13,7 +13,7 @@ import math
 import numpy as np
 from scipy.special import comb, stdtrit
 
-from sb3_xrl.estimators.errors import ROUNDING, Spread
+from sb3_xrl.estimators.errors import Spread
 from sb3_xrl.estimators.game import Estimate, Estimator, Interactions
 
 _MOST_ROLLOUTS, _MOST_PLAYERS = 2**16, 24
@@ -56,7 +56,8 @@ def from_jackknife(
 
 
 def _rounded(values: np.ndarray, scale: float) -> np.ndarray:
-    return np.where(np.abs(values) < 100 * ROUNDING * scale, 0, (values + values.T) / 2)
+    """Rewards may be float32."""
+    return np.where(np.abs(values) < 1e-6 * scale, 0, (values + values.T) / 2)
 
 
 def with_interactions(estimator: Estimator, n_players: int) -> Estimator:

@@ -106,7 +106,7 @@ def play_episodes(
     shorten = "lower n_episodes or max_steps"
     with progress(playing.progress_bar, "Evaluating", playing.n_episodes, shorten, unit="episode") as bar:
         job = _Job(model, env, playing, failure, visited, steer, bar)
-        tally = (may_batch and playing.n_episodes > 1 and job.on_copies()) or job.in_place()
+        tally = (may_batch and playing.n_episodes > 1 and job.on_copies(to_the_bit)) or job.in_place()
     return tally.outcomes(playing.seed, deterministic=playing.deterministic, max_steps=playing.max_steps)
 
 
@@ -119,7 +119,7 @@ class _Job(NamedTuple):
     steer: Steer | None
     bar: Progress
 
-    def on_copies(self) -> Tally | None:
+    def on_copies(self, to_the_bit: bool) -> Tally | None:
         """Several times as fast; None where more than its seed decides an episode."""
         n_episodes, seed, deterministic, max_steps, _ = self.playing
         try:
@@ -127,7 +127,7 @@ class _Job(NamedTuple):
         except ValueError:  # it cannot be copied; or it does not fit, which is then said in place
             return None
         agent, venv = copies.actor.agent, vectorized(copies.env)
-        agent.row_by_row = True
+        agent.row_by_row = to_the_bit
         tally = Tally(venv, agent, copies.critic, FailureRules.of(self.failure, venv), n_episodes)
         with copies.isolated(), suppress(NotIndependent):
             Lockstep(copies, tally, seed, max_steps, self.bar, self.visited, self.steer).play(n_episodes)

@@ -36,14 +36,14 @@ class Tally:
         self.rules, self._space = rules, ActionSpace(venv.action_space, names_for_actions(venv, critic))
         self._components = component_names(venv) if venv.has_attr(NAMES_ATTRIBUTE) else ()
         self._returns = [0.0] * n_episodes
-        self._parts = [dict.fromkeys(self._components, 0.0) for _ in range(n_episodes)]
+        # By episode and Discrete action: the sum of each component, and under None of the reward.
+        self._paid: dict[tuple[int, int], dict[Any, float]] = defaultdict(lambda: defaultdict(float))
         self._lengths, self._endings = [0] * n_episodes, ["cut"] * n_episodes
         self._verdicts: list[dict[str, bool]] = [{}] * n_episodes
         self._actions: list[np.ndarray] = []
         self._counts: Any = 0
         self._agent, self._monitored = agent, dict[int, float]()
         self._changes_reward = may_change_reward(venv)
-        self._by_action: dict[Any, dict[str, float]] = defaultdict(lambda: defaultdict(float))
 
     def add_actions(self, actions: np.ndarray) -> None:
         self._actions.append(actions)
@@ -53,13 +53,12 @@ class Tally:
     def add_step(self, episode: int, action: Any, reward: float, info: Mapping[str, Any]) -> None:
         self._returns[episode] += reward
         self._lengths[episode] += 1
-        paid = self._by_action[int(action) if self._space.is_discrete else None]
-        paid[""] += reward
-        if parts := self._parts[episode]:
+        paid = self._paid[episode, int(action) if self._space.is_discrete else 0]
+        paid[None] += reward
+        if self._components:
             for name, value in info.get(COMPONENTS_KEY, {}).items():
-                parts[name] = parts.get(name, 0.0) + (value := float(value))
-                paid[name] += value
-        if isinstance(logged := info.get("episode"), dict) and "r" in logged:
+                paid[name] += float(value)
+        if "episode" in info and isinstance(logged := info["episode"], dict) and "r" in logged:
             self._monitored[episode] = float(np.sum(logged["r"]))
 
     def end(self, episode: int, terminated: bool, verdicts: dict[str, bool]) -> None:
@@ -134,7 +133,7 @@ class Tally:
 
     def _by_component(self, returns: np.ndarray) -> tuple[tuple[str, ...], np.ndarray]:
         if self._components:
-            parts = np.array([[each[name] for name in self._components] for each in self._parts])
+            parts = self._sums(0, len(returns), self._components)
             # A VecEnv rounds each reward to float32.
             rounding = 1e-4 * np.abs(parts).sum(axis=1) + 1e-5 * np.array(self._lengths)
             if (worst := np.abs(parts.sum(axis=1) - returns) - rounding).max() <= 0:
@@ -149,9 +148,15 @@ class Tally:
     def _action_rewards(self, components: tuple[str, ...]) -> np.ndarray | None:
         if not self._space.is_discrete:
             return None
-        keys = components if components == self._components else ("",)
-        paid = [[self._by_action[action][key] for key in keys] for action in range(len(self._space.choices))]
-        return np.array(paid) / len(self._returns)
+        keys = components if components == self._components else (None,)
+        return self._sums(1, len(self._space.choices), keys) / len(self._returns)
+
+    def _sums(self, by: int, count: int, keys: Sequence[Any]) -> np.ndarray:
+        """(count, keys): what was paid, by episode (0) or by action (1)."""
+        sums = np.zeros((count, len(keys)))
+        for place, paid in self._paid.items():
+            sums[place[by]] += [paid[key] for key in keys]
+        return sums
 
     def _count_actions(self) -> None:
         if not self._actions:

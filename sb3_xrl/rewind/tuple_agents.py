@@ -28,6 +28,10 @@ def _make_team(make: Callable[[], Any]) -> Any:
     return TupleAgents(env) if isinstance(env := make(), gym.Env) else env
 
 
+def _sum_to_each(parts: dict, rewards: Any) -> bool:
+    return all(map(np.isscalar, parts.values())) and np.allclose(sum(parts.values()), rewards)
+
+
 class TupleAgents(ParallelEnv):
     """The agents are ``agent_0``, ``agent_1`` and so on. All of them play until all are done.
 
@@ -97,12 +101,14 @@ class TupleAgents(ParallelEnv):
         """Each agent gets the whole info, but its own entry of masks and components that are given by agent."""
         infos = {agent: dict(info) for agent in self.possible_agents}
         for key in info.keys() & {"action_mask", COMPONENTS_KEY}:
-            if not isinstance(info[key], dict):
+            if isinstance(info[key], dict):
+                # The parts of one reward are those of each only if all are paid it.
+                if key == COMPONENTS_KEY and np.iterable(reward) and not _sum_to_each(info[key], reward):
+                    for own in infos.values():
+                        del own[key]
+            elif not np.isscalar(info[key][0]):  # else all share one mask
                 for agent, own in self._by_agent(info[key]).items():
                     infos[agent][key] = own
-            elif np.iterable(reward):  # the parts of one reward cannot be those of each
-                for own in infos.values():
-                    del own[key]
         return infos
 
     def render(self) -> Any:

@@ -24,6 +24,7 @@ _USUAL_EPISODES, _SAMPLED_EPISODES, _LEAST_EPISODES = 20, 200, 10
 _BUDGETS_FOR_A_TOLERANCE, _EPISODES_FOR_A_TOLERANCE = 32, 2000
 _STATES_AT_A_TIME, _SAMPLED_STATES_AT_A_TIME = 64, 256
 _LARGEST_GROUP, _WANTED_GROUPS = 10, 15
+_SHARE_OF_ONE_EPISODE = 0.5
 
 
 @dataclass(frozen=True)
@@ -35,11 +36,15 @@ class Sampling:
 
     :param rate: the share of an episode's states, of which at least one is taken; None for the first state alone
     :param group: this many episodes in a row take their states from different parts of an episode
+    :param longest: an episode beyond this length was not planned for
+    :param most_steps: in such a one, the states taken times its length stay below this
     """
 
     seed: int
     rate: float | None
     group: int = 1
+    longest: float = math.inf
+    most_steps: float = math.inf
 
     @property
     def is_partial(self) -> bool:
@@ -49,7 +54,8 @@ class Sampling:
         """By step, in order. The square roots of their places are evenly spaced, from a random start."""
         if self.rate is None:
             return {0: 1.0}
-        if (count := max(round(self.rate * length), 1)) >= length:
+        wanted = min(self.rate * length, self.most_steps / length if length > self.longest else length)
+        if (count := max(round(wanted), 1)) >= length:
             return dict.fromkeys(range(length), 1 / length)
         rng = np.random.default_rng([self.seed, number // self.group, 2])
         start = (rng.permutation(self.group) + rng.random(self.group))[number % self.group] / self.group
@@ -103,7 +109,8 @@ class GlobalValues:
                 needed = len(mean) * np.nan_to_num(largest / tolerance, nan=1e9) ** 2
         run.settings["episode_seeds"] = self._seeds(len(mean))
         run.settings["episode_lengths"] = self._lengths
-        if self._sampling.is_partial:
+        is_whole = self._is_initial or list(map(len, self._weights)) == self._lengths
+        if self._sampling.is_partial or not is_whole:
             run.settings["episode_steps"] = self._weights
         return mean.fields(run.known_jump)
 
@@ -121,23 +128,36 @@ class GlobalValues:
         budget = (1 - SURVEY_SHARE) * self._budget - self._overhead
         # More steps buy more episodes, which lower the error most. Only where those are fixed do they buy states.
         room = budget if n_episodes else min(budget, self._default)
-        whole = Sampling(run.settings["seed"], None if self._is_initial else 1)
+        whole, full_plan = Sampling(run.settings["seed"], None if self._is_initial else 1), run.plan
+
+        def limited(sampling: Sampling) -> Sampling:
+            """One rare long episode must not take many budgets."""
+            most = budget * max(_SHARE_OF_ONE_EPISODE, 2 / len(first)) / (costs.n_rollouts(run.plan) + 1)
+            return replace(sampling, longest=2 * lengths.max(), most_steps=most)
+
         self._episode_cost = self._cost(costs, run.plan, lengths, whole)
         if (n_episodes if n_episodes and self._step_budget else len(first)) * self._episode_cost <= room:
             if not (self._step_budget or self._tolerance):
                 self._n_episodes = n_episodes or _USUAL_EPISODES
-            return whole
+            return limited(whole)
         sampling = replace(whole, rate=None if self._is_initial else 0)
         self._lighten_plan(lambda plan: self._cost(costs, plan, lengths, sampling), budget)
         if not self._is_initial:
             all_states = self._cost(costs, run.plan, lengths, whole) - lengths.mean()
             rate = (room / (n_episodes or _SAMPLED_EPISODES) - lengths.mean()) / all_states
             sampling = replace(sampling, rate=float(np.clip(rate, 0, 1)))
+        if n_episodes and self._may_replace_plan and not sampling.is_partial:
+            # With all episodes and states fixed, only more rollouts of each state can lower the error.
+            rollout = (self._cost(costs, full_plan, lengths, whole) - lengths.mean()) / (
+                costs.n_rollouts(full_plan) + 1
+            )
+            plan = costs.affordable(full_plan, rollout, room / n_episodes - lengths.mean())
+            run.plan = plan if n_episodes * self._cost(costs, plan, lengths, whole) <= room else run.plan
         self._episode_cost = self._cost(costs, run.plan, lengths, sampling)
         # A tolerance is first tested after ten groups, which must not take most of a budget.
         most = _LARGEST_GROUP // 3 if self._tolerance else _LARGEST_GROUP
         group = np.clip((n_episodes or budget / self._episode_cost) // _WANTED_GROUPS, 1, most)
-        return replace(sampling, group=int(group) if sampling.is_partial else 1)
+        return limited(replace(sampling, group=int(group) if sampling.is_partial else 1))
 
     def _lighten_plan(self, episode_cost: Callable[[Plan], float], budget: float) -> None:
         """Give each state the best sample that leaves room for the usual number of episodes."""

@@ -60,7 +60,7 @@ class GlobalMean:
         :param length: how many states the episode has
         """
         self._means.append(np.tensordot(weights, [each.values for each in estimates], axes=1))
-        self._ends.append(np.dot(weights, [(each.baseline, each.total) for each in estimates]))
+        self._ends.append(np.dot(weights, [(each.baseline, each.total, 1) for each in estimates]))
         pairs = [each.interactions.values for each in estimates if each.interactions]
         if len(pairs) == len(estimates):
             self._pairs.append(np.tensordot(weights, pairs, axes=1))
@@ -82,7 +82,9 @@ class GlobalMean:
             if not np.isnan(stderr).all():
                 # The episodes already vary by half their range. A rare reward may reach further.
                 stderr = np.maximum(stderr, spread.least_stderr(known_jump() - np.ptp(means, axis=0) / 2))
-        baseline, total = ends = self._mean(np.array(self._ends))
+        nobody, everybody, weight = self._mean(np.array(self._ends))
+        # A sample's weights sum to 1 only on average, which would scale what is paid whoever acts.
+        baseline, total = ends = nobody / weight, nobody / weight + everybody - nobody
         margin = stdtrit(dof, 0.975) * stderr[:, 0]
         fields = _split_columns(values, stderr) | {"margin": margin, "baseline": baseline, "total": total}
         if dof and len(self._pairs) == len(self) and self._states_lacking <= 0:

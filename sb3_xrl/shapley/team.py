@@ -128,12 +128,17 @@ class Team(Intervention):
         present = self.present(variants)
         latest: list[dict[int, Any]] = [{} for _ in variants]
 
+        n_steps = np.zeros(len(variants), int)
+
         def act(turn: Turn) -> list[Move]:
-            if turn.step == self.hold:
-                present[:] = True
-                self._switch(simulations, ~present)
-            elif self.hold is not None and turn.memory:  # they will act again
-                self._keep_watching(turn, turn.lanes.due() & ~present)
+            if self.hold is not None:
+                if (is_back := n_steps == self.hold).any():
+                    present[is_back] = True
+                    self._switch(simulations, self._has_switch & ~present)
+                due = turn.lanes.due()
+                n_steps[:] += due.any(axis=1)  # the turn in which an agent leaves is no step
+                if turn.memory:  # they will act again
+                    self._keep_watching(turn, due & ~present)
             return self._act(turn, present, latest)
 
         return act

@@ -71,7 +71,7 @@ def test_only_disagreements_that_matter_are_shown_and_the_largest_first(noise):
     models = {"old": taking_1_at(), "new": taking_1_at(1, 2, 3, 4, 5, 7, algorithm=PPO)}
     change = compare(models, Tolls({2: 1, 5: 4}, noise), 5, frames=False)
     assert shown(change) == [("new", 5, -4), ("new", 2, -1)]
-    assert (change.components, change.difference.tolist()) == (("wage", "toll"), [0, -5])
+    assert (change.components, change.difference.tolist()) == (("wage", "toll"), pytest.approx([0, -5]))
     assert '"new" earns 5 less than "old" in an episode' in str(change)
     assert '"new" loses on toll (-5).' in str(change)
     assert str(change.summary.clips[0].reason).startswith(
