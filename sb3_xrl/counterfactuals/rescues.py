@@ -92,13 +92,15 @@ class RescueSearch:
             elif can_go_on and (step := self._step_to_try_again(last, second_looks)) is not None:
                 self._rescues[step] = self._screen(step, _CLOSE)
             elif last is None:
-                break
+                return self._unsaved(
+                    is_cut_short=not can_go_on and self._step_to_try(None, further) is not None
+                )
             elif found := self._confirm(last):
                 return found
             else:
                 self._rescues[last], n_claims = None, n_claims + 1
                 self._unsure.discard(last)
-        return self._unsaved()
+        return self._unsaved(is_cut_short=False)
 
     def _step_to_try(self, last: int | None, further: Any) -> int | None:
         tried = [*sorted(self._rescues), self._length]
@@ -214,11 +216,11 @@ class RescueSearch:
                 return futures
         return None
 
-    def _unsaved(self) -> Found:
-        verdict: dict[str, Any] = {"verdict": "nothing helps"}
-        for step in sorted((step for step in self._rescues if self._risk[step] < 0.5), reverse=True)[
-            :_MOST_CLAIMS
-        ]:
+    def _unsaved(self, is_cut_short: bool) -> Found:
+        """:param is_cut_short: the budget ran out, so a step that was not tried may hold a rescue"""
+        verdict: dict[str, Any] = {"verdict": "unmeasured" if is_cut_short else "nothing helps"}
+        lucky = [] if is_cut_short else [step for step in self._rescues if self._risk[step] < 0.5]
+        for step in sorted(lucky, reverse=True)[:_MOST_CLAIMS]:
             futures = self._futures(step, 0)
             futures.probe([])
             if self._own_risk(futures, _CLOSE.own_futures) < 0.5:

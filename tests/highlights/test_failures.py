@@ -102,6 +102,12 @@ def test_a_search_that_the_budget_stops_says_what_it_left_out():
     assert f"The budget ran out before steps {clip.step + 1} to" in clip.finding
 
 
+def test_a_search_that_the_budget_stops_before_any_rescue_does_not_say_that_nothing_helps():
+    (clip,) = failures(Cliff(200), frames=False, budget=1).clips
+    assert clip.failure.verdict == "unmeasured"
+    assert clip.finding.endswith("is unmeasured.")
+
+
 def test_a_continuous_rescue():
     env = Cliff(needed=3)
     env.action_space, env.action_names = spaces.Box(-1, 1, (1,)), ("pedal",)
