@@ -74,6 +74,8 @@ class VisitedStates:
         return self._extremes[0]
 
     def _thin(self) -> None:
+        if self._extremes and len(self._parts) == 1:  # nothing was added since the last time
+            return
         columns = [batches.concatenate(column) for column in zip(*self._parts, strict=True)]
         self._extremes = [
             batches.extremes(batches.concatenate([batches.extremes(columns[2]), *self._extremes]))

@@ -82,17 +82,19 @@ class InputExplainer:
         with evaluating(agent.policy), evaluating((self._critic or agent).policy):
             for row, first in itertools.product(range(len(states)), range(0, len(players), self._at_a_time)):
                 state, some = states.take([row]), players[first : first + self._at_a_time]
-                masks = state.available if agent.uses_masks else None
-                action = agent.decide(state.observation, masks=masks, state=state.memory).actions
+                masks, action = self._choice(state)
                 mixed = self._features.mixed(some[:, None] != np.arange(len(found)), state.observation, ends)
                 low, high = np.split(self._split(self._columns(mixed, state.memory, masks, action))[0], 2)
                 found[some] = np.maximum(found[some], sizes(high - low, self._explains))
         return found
 
+    def _choice(self, state: States) -> tuple[np.ndarray | None, np.ndarray]:
+        """The mask that the agent obeys in a state, and its action there."""
+        masks = state.available if self._agent.uses_masks else None
+        return masks, self._agent.decide(state.observation, masks=masks, state=state.memory).actions
+
     def _one(self, state: States, n_pairs: int, rng: np.random.Generator) -> dict[str, Any]:
-        agent, own = self._agent, state.observation
-        masks = state.available if agent.uses_masks else None
-        action = agent.decide(own, masks=masks, state=state.memory).actions
+        own, (masks, action) = state.observation, self._choice(state)
 
         def outputs(observations: Any) -> np.ndarray:
             return self._columns(observations, state.memory, masks, action)

@@ -63,21 +63,34 @@ def compare(
     """
     named = _by_name(models)
     settings = ComparisonSettings(k, deterministic, frames, max_steps, budget, failure, n_jobs, progress_bar)
-    options: dict[str, Any] = {"deterministic": deterministic}
-    for name, model in named.items():  # so that a model that does not fit is named before any long work
-        try:
-            evaluate(model, env, 1, seed, failure, max_steps=1, progress_bar=False, **options)
-        except ValueError as error:
-            raise ValueError(f"{name}: {error}") from error
+    for name, model in named.items():
+        require_fit(name, model, env, seed, failure, deterministic)
     if frames:
         why_no_frames(env if isinstance(env, gym.Env | VecEnv) else env(), frames)
     outcomes = {
         name: evaluate(
-            model, env, n_episodes, seed, failure, max_steps=max_steps, progress_bar=progress_bar, **options
+            model,
+            env,
+            n_episodes,
+            seed,
+            failure,
+            max_steps=max_steps,
+            progress_bar=progress_bar,
+            deterministic=deterministic,
         )
         for name, model in named.items()
     }
     return compare_outcomes(named, env, outcomes, settings)
+
+
+def require_fit(
+    name: str, model: Any, env: Any, seed: int, failure: Failure | None, deterministic: bool
+) -> None:
+    """Play one step, so that a model that does not fit is named before any long work."""
+    try:
+        evaluate(model, env, 1, seed, failure, deterministic=deterministic, max_steps=1, progress_bar=False)
+    except ValueError as error:
+        raise ValueError(f"{name}: {error}") from error
 
 
 @dataclass(frozen=True)

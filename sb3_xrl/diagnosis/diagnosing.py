@@ -17,16 +17,16 @@ from sb3_xrl.agents.stepping import vectorized
 from sb3_xrl.attribution.attributing import Attributor
 from sb3_xrl.attribution.features import FeatureNames
 from sb3_xrl.decomposition.faithfulness import LEAST_EPISODES, UncheckableError, check_decomposition
-from sb3_xrl.diagnosis.comparing import ComparisonSettings, compare_outcomes
+from sb3_xrl.diagnosis.comparing import ComparisonSettings, compare_outcomes, require_fit
 from sb3_xrl.diagnosis.rivals import Rivals
 from sb3_xrl.findings import findings_of
 from sb3_xrl.highlights.clips import Method, Settings
 from sb3_xrl.highlights.importance import Importance
-from sb3_xrl.highlights.summarizing import watch
+from sb3_xrl.highlights.watching import watch
 from sb3_xrl.outcomes.evaluating import Playing, play_episodes
 from sb3_xrl.outcomes.failure import Failure, FailureRules
 from sb3_xrl.rendering.recorders import step_rate
-from sb3_xrl.results import Diagnosis, Outcomes, Result
+from sb3_xrl.results import Diagnosis, Result
 from sb3_xrl.rewards import names
 from sb3_xrl.rewards.contract import NAMES_ATTRIBUTE, PLAIN_REWARD
 
@@ -88,7 +88,7 @@ def diagnose(
     measuring = budget, hold, playing.deterministic, max_steps, n_jobs, progress_bar
     settings = Settings(k, before, after, _LEAST_STEPS, method, frames, None, playing.seed, *measuring)
     if previous is not None:
-        _require_fit(previous, env, playing)
+        require_fit("previous", previous, env, playing.seed, None, playing.deterministic)
     notes: list[str] = []
     is_checkable = critic_in(model) is not None and _has_its_components(model, lent, notes)
 
@@ -125,7 +125,10 @@ def diagnose(
                 n_jobs,
                 progress_bar,
             )
-            yield _since(previous, {name: (model, outcomes)}, env, playing, options)
+            earlier = f"earlier {name}"
+            both = {earlier: play_episodes(previous, env, playing, failure), name: outcomes}
+            change = compare_outcomes({earlier: previous, name: model}, env, both, options)
+            yield dataclasses.replace(change, settings={**change.settings, "is_over_time": True})
         if is_checkable:
             yield from _check(model, lent, playing, notes)
 
@@ -143,13 +146,6 @@ def diagnose(
     )
 
 
-def _require_fit(previous: Any, env: Any, playing: Playing) -> None:
-    try:
-        play_episodes(previous, env, playing._replace(n_episodes=1, max_steps=1, progress_bar=False))
-    except ValueError as error:
-        raise ValueError(f"previous: {error}") from error
-
-
 def _has_its_components(model: Any, env: Any, notes: list[str]) -> bool:
     if vectorized(env).has_attr(NAMES_ATTRIBUTE) or model.components == (PLAIN_REWARD,):
         names.same_components(env, model.components)
@@ -159,22 +155,6 @@ def _has_its_components(model: Any, env: Any, notes: list[str]) -> bool:
         f"RewardComponents: {', '.join(model.components)}."
     )
     return False
-
-
-def _since(
-    previous: Any,
-    now: dict[str, tuple[Any, Outcomes]],
-    env: Any,
-    playing: Playing,
-    settings: ComparisonSettings,
-) -> Result:
-    agents = {
-        f"earlier {next(iter(now))}": (previous, play_episodes(previous, env, playing, settings.failure)),
-        **now,
-    }
-    models, outcomes = ({name: pair[place] for name, pair in agents.items()} for place in range(2))
-    change = compare_outcomes(models, env, outcomes, settings)
-    return dataclasses.replace(change, settings={**change.settings, "is_over_time": True})
 
 
 def _check(model: Any, env: Any, playing: Playing, notes: list[str]) -> Iterator[Result]:
